@@ -1,0 +1,1 @@
+"""Problem in, text out: targets, schedules, printers and rendering."""

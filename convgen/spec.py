@@ -1,0 +1,68 @@
+"""The description of one library: all that its source and its cache key depend on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+GRADS = ("forward", "input", "weight", "bias")
+
+#: How each element type that has kernels is spelled in C symbols.
+DTYPE_SUFFIXES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+
+#: Complex passes are composed of passes in these real types.
+COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One pass of a plain or a transposed layer."""
+
+    grad: str
+    transposed: bool = False
+
+    @property
+    def name(self) -> str:
+        """The pass as C symbols spell it, such as `transposed_grad_input`."""
+        name = "forward" if self.grad == "forward" else f"grad_{self.grad}"
+        return f"transposed_{name}" if self.transposed else name
+
+    @property
+    def result(self) -> str:
+        """Which of `x`, `w`, `g` in the form `T(x, w, g)` the pass computes, or `bias`.
+
+        A transposed layer swaps the roles of `x` and `g`.
+        """
+        forward, backward = ("x", "g") if self.transposed else ("g", "x")
+        return {"forward": forward, "input": backward, "weight": "w", "bias": "bias"}[self.grad]
+
+
+ALL_VARIANTS = tuple(Variant(grad, transposed) for transposed in (False, True) for grad in GRADS)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What to generate. A geometry field of `None` leaves that value to run time."""
+
+    name: str
+    dims: int
+    target: str = "cpu"
+    dtypes: tuple[str, ...] = ("float32",)
+    variants: tuple[Variant, ...] = ALL_VARIANTS
+    kernel_size: tuple[int, ...] | None = None
+    stride: tuple[int, ...] | None = None
+    dilation: tuple[int, ...] | None = None
+    algorithm: str = "auto"
+    isas: tuple[str, ...] = ()
+    archs: tuple[str, ...] = ()
+    openmp: bool = True
+    emulate: bool = False
+
+    @property
+    def kernel_dtypes(self) -> tuple[str, ...]:
+        """The real element types whose kernels the library holds."""
+        return tuple(dict.fromkeys(COMPLEX_PARTS.get(dtype, dtype) for dtype in self.dtypes))
+
+    @property
+    def results(self) -> frozenset[str]:
+        """What the library's passes compute; see `Variant.result`."""
+        return frozenset(variant.result for variant in self.variants)
