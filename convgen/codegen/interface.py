@@ -1,21 +1,44 @@
-"""The C interface that every target shares."""
+"""The C interface that every target shares: the public header, and the checks behind it."""
 
 from __future__ import annotations
 
 from convgen.codegen.printers import c_functions
-from convgen.codegen.rendering import Sources, render
+from convgen.codegen.rendering import Sources, Unit, render
 from convgen.spec import Spec
+from convgen.symbolic.modes import LIMITS
+from convgen.symbolic.paddings import NAMED_PADDINGS
+from convgen.symbolic.rules import Derivation
+
+_PRIVATE_FILES = ("form.h", "relations.h", "geometry.h", "checks.h", "entry.c")
 
 
 def interface(spec: Spec) -> Sources:
-    """The public header, and the checks between it and a target's kernels."""
-    names = {function.name: function.name for function in c_functions()}
-    return Sources(
-        {
-            f"{spec.name}.h": render("shared/public.h.j2", spec),
-            "src/form.h": render("shared/form.h.j2", spec),
-            "src/relations.h": render(
-                "shared/relations.h.j2", spec, functions=c_functions(), names=names
-            ),
-        }
-    )
+    """`<name>.h`, and the files of `src/` that lead from it to the two functions of `form.h`.
+
+    >>> interface(Spec("conv2d", dims=2)).units
+    (Unit(path='src/entry.c', flags=()),)
+    """
+    values = {
+        "functions": c_functions(),
+        "names": {f.name: _private_name(f.name, spec) for f in c_functions()},
+        "named_paddings": {n: (_call(p.before), _call(p.after)) for n, p in NAMED_PADDINGS.items()},
+        "limited_modes": tuple(LIMITS),
+        "fixed": _fixed_geometry(spec),
+    }
+    files = {f"src/{file}": render(f"shared/{file}.j2", spec, **values) for file in _PRIVATE_FILES}
+    header = render("shared/public.h.j2", spec, **values)
+    return Sources({f"{spec.name}.h": header, **files}, (Unit("src/entry.c"),))
+
+
+def _fixed_geometry(spec: Spec) -> dict[str, tuple[int, ...]]:
+    fields = {"kernel_size": spec.kernel_size, "stride": spec.stride, "dilation": spec.dilation}
+    return {field: values for field, values in fields.items() if values is not None}
+
+
+def _private_name(relation: str, spec: Spec) -> str:
+    """A module named `transposed` exports `transposed_output_size`, so the relation gives way."""
+    return f"{relation}_of_axis" if relation == f"{spec.name}_output_size" else relation
+
+
+def _call(width: Derivation | None) -> str:
+    return f"{width.name}({', '.join(map(str, width.arguments))})" if width else "0"

@@ -1,0 +1,124 @@
+"""Winograd (Toom-Cook) transforms, derived in exact rationals and proved by multiplying out.
+
+A product of polynomials can be had by evaluating both at some points, multiplying the values
+and interpolating. That is the trilinear form of one tile too, so its transpose is a correlation.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from math import prod
+
+import sympy
+
+from convgen.symbolic.axis import dilation, k, o, pad_before, stride
+from convgen.symbolic.windows import INPUT_POSITION
+
+#: The finite points, by the number of products; infinity is always the last point. They decide
+#: only how large the rounding error is.
+POINTS = {
+    2: ("0",),
+    3: ("0", "1"),
+    4: ("0", "1", "-1"),
+    5: ("0", "1", "-1", "1/2"),
+    6: ("0", "5/8", "-5/8", "3/2", "-3/2"),
+    7: ("0", "1", "-1", "1/2", "-1/2", "2"),
+    8: ("0", "1", "-1", "1/2", "-1/2", "2", "-2"),
+}
+
+
+@dataclass(frozen=True)
+class Transform:
+    """`y = result * ((filter * w) .* (source * x))` is the correlation of `x` with `w`.
+
+    With `alpha = outputs + taps - 1`, `source` is `alpha x alpha`, `filter` is `alpha x taps` and
+    `result` is `outputs x alpha`. `points` are the finite ones, if any were needed.
+    """
+
+    points: tuple[sympy.Rational, ...]
+    source: sympy.ImmutableMatrix
+    filter: sympy.ImmutableMatrix
+    result: sympy.ImmutableMatrix
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs a tile has."""
+        return int(self.result.rows)
+
+    @property
+    def taps(self) -> int:
+        """How many taps the kernel has."""
+        return int(self.filter.cols)
+
+    @property
+    def alpha(self) -> int:
+        """How many inputs a tile has, and how many products it takes."""
+        return int(self.source.rows)
+
+
+@cache
+def toom_cook(outputs: int, taps: int) -> Transform:
+    """The transform F(outputs, taps), proved. All its divisions are in `filter`.
+
+    >>> toom_cook(2, 3).result
+    Matrix([
+    [1, 1,  1, 0],
+    [0, 1, -1, 1]])
+    """
+    alpha = outputs + taps - 1
+    if min(outputs, taps) < 1 or (taps > 1 and alpha not in POINTS):
+        raise ValueError(
+            f"there is no transform F({outputs}, {taps}): outputs and taps must be at least 1, "
+            f"and outputs + taps - 1 at most {max(POINTS)}"
+        )
+    if taps == 1:
+        identity = sympy.ImmutableMatrix.eye(outputs)
+        transform = Transform((), identity, sympy.ImmutableMatrix.ones(outputs, 1), identity)
+    else:
+        transform = _interpolate(tuple(map(sympy.Rational, POINTS[alpha])), outputs, taps)
+    prove(transform)
+    return transform
+
+
+def prove(transform: Transform) -> None:
+    """Multiply out: `w[k] * x[i]` must reach `y[o]` once if the relation holds, else not at all."""
+    position = INPUT_POSITION.at({stride: 1, dilation: 1, pad_before: 0})
+    columns = transform.source.T.tolist()
+    results, filters = enumerate(transform.result.tolist()), enumerate(transform.filter.T.tolist())
+    for (output, result), (tap, filter_) in product(results, filters):
+        weights = [a * b for a, b in zip(result, filter_, strict=True)]
+        found = [sum(a * b for a, b in zip(weights, column, strict=True)) for column in columns]
+        met = position.xreplace({o: sympy.Integer(output), k: sympy.Integer(tap)})
+        if found != [int(i == met) for i in range(transform.alpha)]:
+            raise ArithmeticError(f"tap {tap} of output {output} reads the inputs times {found}")
+
+
+def _interpolate(points: tuple[sympy.Rational, ...], outputs: int, taps: int) -> Transform:
+    """A row of `source` is a Lagrange polynomial, whose denominator has moved to `filter`."""
+    others = [[other for other in points if other != point] for point in points]
+    source = [[*_with_roots(roots), 0] for roots in others] + [_with_roots(list(points))]
+    scales = [prod(p - root for root in roots) for p, roots in zip(points, others, strict=True)]
+    rows = zip(_evaluation(points, taps), [*scales, 1], strict=True)
+    return Transform(
+        points,
+        source=sympy.ImmutableMatrix(source),
+        filter=sympy.ImmutableMatrix([[value / scale for value in row] for row, scale in rows]),
+        result=sympy.ImmutableMatrix(_evaluation(points, outputs)).T,
+    )
+
+
+def _evaluation(points: tuple[sympy.Rational, ...], terms: int) -> list[list[sympy.Rational]]:
+    """From a polynomial's coefficients to its values. At infinity that is the leading one."""
+    at_infinity = [sympy.Integer(power == terms - 1) for power in range(terms)]
+    return [[point**power for power in range(terms)] for point in points] + [at_infinity]
+
+
+def _with_roots(roots: list[sympy.Rational]) -> list[sympy.Rational]:
+    """The coefficients, lowest first, of the product of `x - root`."""
+    coefficients = [sympy.S.One]
+    for root in roots:
+        pairs = zip([0, *coefficients], [*coefficients, 0], strict=True)
+        coefficients = [shifted - root * kept for shifted, kept in pairs]
+    return coefficients
