@@ -58,6 +58,11 @@ class Spec:
     emulate: bool = False
 
     @property
+    def library(self) -> str:
+        """The shared library's file name, on every system."""
+        return f"lib{self.name}.so"
+
+    @property
     def kernel_dtypes(self) -> tuple[str, ...]:
         """The real element types whose kernels the library holds."""
         return tuple(dict.fromkeys(COMPLEX_PARTS.get(dtype, dtype) for dtype in self.dtypes))

@@ -1,0 +1,1 @@
+"""Text in, libraries out: finding compilers, building, and the kernel cache."""
