@@ -1,1 +1,31 @@
-"""A compiler for convolution backward passes."""
+"""A compiler for convolution backward passes.
+
+`Conv` and `grad` run the passes, `formulas` shows the maths behind them, and `convgen.torch`
+puts the kernels under PyTorch. Each is imported on first use, so none pays for the others.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+__all__ = ["Conv", "formulas", "grad"]
+
+if _TYPE_CHECKING:
+    from convgen import grad
+    from convgen.conv import Conv
+    from convgen.symbolic.formulas import formulas
+else:
+    _HOMES = {"Conv": "convgen.conv", "formulas": "convgen.symbolic.formulas"}
+
+    def __getattr__(name):
+        if name in _HOMES:
+            globals()[name] = getattr(_import_module(_HOMES[name]), name)
+        elif name in ("grad", "torch"):
+            globals()[name] = _import_module(f"convgen.{name}")
+        elif name == "__version__":
+            globals()[name] = _import_module("importlib.metadata").version("convgen")
+        else:
+            raise AttributeError(f"module 'convgen' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

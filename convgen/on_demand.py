@@ -1,0 +1,52 @@
+"""The libraries behind `convgen.Conv`: built into the cache when a pass first needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from convgen import compiler, tuning
+from convgen.runtime.arrays import REAL_DTYPES, Device
+from convgen.runtime.library import Kernel, Library, Request
+from convgen.runtime.sources import Source
+from convgen.spec import ALL_VARIANTS, DTYPE_SUFFIXES, Spec, Variant
+
+#: Passes that share kernels share a library. The keys are values of `Variant.result`.
+_FAMILIES = {"g": "data", "x": "data", "w": "weight", "bias": "weight"}
+
+
+def spec_for(target: str, dims: int, dtype: str, variant: Variant) -> Spec:
+    """The library that holds a pass. It suits any geometry, so new layers compile nothing."""
+    family, real = _FAMILIES[variant.result], REAL_DTYPES[dtype]
+    return Spec(
+        f"conv{dims}d_{target}_{family}_{DTYPE_SUFFIXES[real]}",
+        dims,
+        target,
+        (real,),
+        tuple(other for other in ALL_VARIANTS if _FAMILIES[other.result] == family),
+    )
+
+
+class OnDemand(Source):
+    """Every library there can be."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[Spec, Library] = {}
+
+    def libraries(
+        self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
+    ) -> Mapping[str, Library]:
+        """The library of each of `grads`. Those that are missing are built side by side."""
+        specs = {grad: spec_for(target, dims, dtype, Variant(grad, transposed)) for grad in grads}
+        missing = [spec for spec in dict.fromkeys(specs.values()) if spec not in self._loaded]
+        if missing:
+            # Threads that race here meet in the cache, as processes do.
+            self._loaded.update(zip(missing, compiler.load(missing), strict=True))
+        return {grad: self._loaded[spec] for grad, spec in specs.items()}
+
+    def kernel(
+        self, library: Library, request: Request, device: Device, threads: int | None
+    ) -> Kernel:
+        """The kernel that the planner chooses, or with "tune" the one that is quickest."""
+        if request.algorithm == "tune":
+            request = tuning.quickest(library, request, device, threads)
+        return Kernel(library, request)
