@@ -90,7 +90,7 @@ class CPrinter(_CodePrinter):
     def _print_Max(self, expr: sympy.Max) -> str:
         return self._call("max_int", *expr.args)
 
-    def _print_gcd(self, expr: sympy.Function) -> str:
+    def _print_Gcd(self, expr: sympy.Function) -> str:
         return self._call("gcd_int", *expr.args)
 
 
@@ -108,6 +108,9 @@ class PythonPrinter(_CodePrinter):
 
     def _print_Max(self, expr: sympy.Max) -> str:
         return self._call("max", *expr.args)
+
+    def _print_Gcd(self, expr: sympy.Function) -> str:
+        return self._call("gcd", *expr.args)
 
     def parenthesize(self, item: sympy.Basic, level: int, strict: bool = False) -> str:
         if isinstance(item, sympy.floor) and level >= PRECEDENCE["Add"]:

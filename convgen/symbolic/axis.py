@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sympy
 
-#: An input position, an output position and a tap.
-i, o, k = sympy.symbols("i o k", integer=True)
+# All are integers. They carry no assumption, so that `subs({"stride": 2})` finds them by name.
 
-input_size, output_size, kernel_size = sympy.symbols(
-    "input_size output_size kernel_size", integer=True
-)
-stride, dilation = sympy.symbols("stride dilation", integer=True)
-pad_before, pad_after = sympy.symbols("pad_before pad_after", integer=True)
-output_padding, rest = sympy.symbols("output_padding rest", integer=True)
+#: An input position, an output position and a tap.
+i, o, k = sympy.symbols("i o k")
+
+input_size, output_size, kernel_size = sympy.symbols("input_size output_size kernel_size")
+stride, dilation = sympy.symbols("stride dilation")
+pad_before, pad_after = sympy.symbols("pad_before pad_after")
+output_padding, rest = sympy.symbols("output_padding rest")
 
 
 def equation(left: sympy.Expr, right: sympy.Expr) -> sympy.Eq:

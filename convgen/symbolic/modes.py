@@ -7,7 +7,7 @@ import sympy
 from convgen.symbolic.axis import equation, i, pad_before
 from convgen.symbolic.rules import Derivation, Step, solve_linear
 
-size, source, mode = sympy.symbols("size source mode", integer=True)
+size, source, mode = sympy.symbols("size source mode")
 
 #: The index of a mode is its number in the C interface.
 MODES = ("zeros", "reflect", "replicate", "circular")

@@ -23,7 +23,7 @@ from convgen.symbolic.axis import (
 from convgen.symbolic.rules import Derivation, Step, greatest, only_integer, solve_linear
 
 _SAME_ARGUMENTS = (input_size, kernel_size, stride, dilation)
-_TOTAL = sympy.Symbol("same_padding", integer=True)
+_TOTAL = sympy.Symbol("same_padding")
 
 
 def _full_padding() -> Derivation:

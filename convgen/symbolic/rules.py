@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import gcd as integer_gcd
+from math import gcd
 
 import sympy
 
@@ -38,14 +38,14 @@ class Derivation:
         return self.expression.xreplace({key: sympy.sympify(v) for key, v in values.items()})
 
 
-class gcd(sympy.Function):  # type: ignore[misc]
+class Gcd(sympy.Function):  # type: ignore[misc]
     """The greatest common divisor of two integers. SymPy's own treats symbols as polynomials."""
 
     is_integer = True
 
     @classmethod
     def eval(cls, a: sympy.Expr, b: sympy.Expr) -> sympy.Integer | None:
-        return sympy.Integer(integer_gcd(a, b)) if a.is_Integer and b.is_Integer else None
+        return sympy.Integer(gcd(a, b)) if a.is_Integer and b.is_Integer else None
 
 
 def solve_linear(relation: sympy.Eq, unknown: sympy.Symbol) -> sympy.Expr:
@@ -87,7 +87,7 @@ def remainder(
     if solution.diff(unknown) != -bound:
         raise ValueError(f"{unknown} does not move rest in steps of {bound}")
     result = sympy.Mod(solution.xreplace({unknown: sympy.S.Zero}), bound, evaluate=False)
-    rule = f"The floor that {unknown} is leaves the remainder of the same division."
+    rule = f"Only one integer {unknown} puts rest in [0, {bound}), and it leaves a remainder."
     return result, (
         Step("Solve for rest.", equation(rest, solution)),
         Step(rule, equation(rest, result)),

@@ -70,8 +70,8 @@ def _transposed(
 def _output_padding_limit() -> Derivation:
     spacings = greatest(position().diff(o), position().diff(k))
     text = (
-        "It is the rest of a last window: below the stride when a layer's input gradient is "
-        "taken, below the dilation when its weight gradient is, which swaps the two."
+        "output_padding is the rest of a last window. That is below the stride, or below the "
+        "dilation in a weight gradient, which swaps the two."
     )
     steps = (Step(text, sympy.Lt(output_padding, spacings, evaluate=False)),)
     meaning = "The greatest output_padding that a transposed layer takes."
@@ -89,7 +89,7 @@ EXCHANGE = _exchange()
 
 
 def _weight_crop() -> Derivation:
-    taps = sympy.Symbol("taps", integer=True)
+    taps = sympy.Symbol("taps")
     produced = OUTPUT_SIZE.at(EXCHANGE)
     steps = (
         Step(
@@ -107,6 +107,18 @@ def _weight_crop() -> Derivation:
     return Derivation("weight_crop", meaning, arguments, produced - kernel_size, steps)
 
 
+def _input_crop() -> Derivation:
+    produced = OUTPUT_SIZE.at(TRANSPOSE)
+    text = (
+        "The input gradient is a plain convolution of grad_output. The formula of a plain "
+        "output_size says how many values that gives; input_size are wanted."
+    )
+    steps = (Step(text, equation(sympy.Symbol("windows"), produced)),)
+    meaning = "How many values to drop from the end of a transposed layer's input gradient."
+    arguments = (input_size, output_size, *_GEOMETRY)
+    return Derivation("input_crop", meaning, arguments, produced - input_size, steps)
+
+
 OUTPUT_SIZE = _output_size()
 OUTPUT_PADDING = _output_padding()
 TRANSPOSED_OUTPUT_SIZE = _transposed(
@@ -121,3 +133,4 @@ TRANSPOSED_OUTPUT_PADDING = _transposed(
 )
 OUTPUT_PADDING_LIMIT = _output_padding_limit()
 WEIGHT_CROP = _weight_crop()
+INPUT_CROP = _input_crop()

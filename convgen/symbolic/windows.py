@@ -17,7 +17,7 @@ from convgen.symbolic.axis import (
     rest,
     stride,
 )
-from convgen.symbolic.rules import Derivation, Step, gcd, only_integer, remainder, solve_linear
+from convgen.symbolic.rules import Derivation, Gcd, Step, only_integer, remainder, solve_linear
 
 _GEOMETRY = (stride, dilation, pad_before)
 
@@ -59,7 +59,7 @@ def _phase() -> Derivation:
 
 
 def _periods() -> tuple[Derivation, Derivation]:
-    taps, outputs = sympy.symbols("tap_period output_period", integer=True)
+    taps, outputs = sympy.symbols("tap_period output_period")
     unmoved = equation(position(o - outputs, k + taps), position())
     ratio = solve_linear(equation(sympy.expand_mul(unmoved.lhs - unmoved.rhs), 0), taps) / outputs
     steps = (
@@ -70,7 +70,7 @@ def _periods() -> tuple[Derivation, Derivation]:
 
     def period(symbol: sympy.Symbol, term: sympy.Expr, subject: str) -> Derivation:
         meaning = f"How far apart the {subject} that meet one input position are."
-        expression = sympy.floor(term / gcd(above, below), evaluate=False)
+        expression = sympy.floor(term / Gcd(above, below), evaluate=False)
         return Derivation(symbol.name, meaning, (stride, dilation), expression, steps)
 
     return period(taps, above, "taps"), period(outputs, below, "outputs")

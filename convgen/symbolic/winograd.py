@@ -13,7 +13,7 @@ from math import prod
 
 import sympy
 
-from convgen.symbolic.axis import dilation, k, o, pad_before, stride
+from convgen.symbolic.axis import dilation, equation, k, o, pad_before, stride
 from convgen.symbolic.windows import INPUT_POSITION
 
 #: The finite points, by the number of products; infinity is always the last point. They decide
@@ -93,6 +93,14 @@ def prove(transform: Transform) -> None:
         met = position.xreplace({o: sympy.Integer(output), k: sympy.Integer(tap)})
         if found != [int(i == met) for i in range(transform.alpha)]:
             raise ArithmeticError(f"tap {tap} of output {output} reads the inputs times {found}")
+
+
+def multiply_out(transform: Transform) -> list[sympy.Eq]:
+    """What `prove` checks, for a person to read: each output in terms of `w` and `x`."""
+    w = sympy.Matrix(sympy.symbols(f"w_:{transform.taps}"))
+    x = sympy.Matrix(sympy.symbols(f"x_:{transform.alpha}"))
+    y = transform.result * (transform.filter * w).multiply_elementwise(transform.source * x)
+    return [equation(sympy.Symbol(f"y_{n}"), sympy.expand(value)) for n, value in enumerate(y)]
 
 
 def _interpolate(points: tuple[sympy.Rational, ...], outputs: int, taps: int) -> Transform:

@@ -1,0 +1,64 @@
+"""A variant's formulas as plain data, for JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict
+
+import sympy
+
+from convgen.inspection import notation
+from convgen.inspection.variant import Derived
+from convgen.symbolic import calls, validity
+from convgen.symbolic.axis import RELATION
+from convgen.symbolic.rules import Step
+from convgen.symbolic.winograd import Transform, multiply_out
+
+
+def variant(derived: Derived, values: calls.Values) -> dict[str, object]:
+    """All that the text format shows of a variant."""
+    layer = (derived.dims, derived.transposed)
+    results = {
+        result.name: _claim(derived.sums[result.name].rhs, result.meaning, result.steps)
+        | {
+            "element": notation.text(derived.sums[result.name].lhs),
+            "calls": [asdict(call) for call in calls.calls(result, *layer)],
+            "code": calls.code(result, *layer, values),
+        }
+        for result in derived.results
+    }
+    return {
+        "dims": derived.dims,
+        "transposed": derived.transposed,
+        "grad": derived.grad,
+        "relation": notation.text(RELATION),
+        "results": results,
+        "relations": {r.name: _claim(r.expression, r.meaning, r.steps) for r in derived.relations},
+        "conditions": _steps(derived.conditions),
+        "mode_conditions": _steps(validity.mode_conditions(derived.transposed)),
+    }
+
+
+def winograd(transform: Transform) -> dict[str, object]:
+    """A transform, with its exact entries as strings such as `"5/8"`."""
+    matrices = {"source": transform.source, "filter": transform.filter, "result": transform.result}
+    return {
+        "outputs": transform.outputs,
+        "taps": transform.taps,
+        "points": [str(point) for point in transform.points],
+        **{name: [list(map(str, row)) for row in m.tolist()] for name, m in matrices.items()},
+        "proof": [notation.text(line) for line in multiply_out(transform)],
+    }
+
+
+def _claim(expression: sympy.Basic, meaning: str, steps: Iterable[Step]) -> dict[str, object]:
+    return {
+        "meaning": meaning,
+        "expression": notation.text(expression),
+        "latex": notation.latex(expression),
+        "steps": _steps(steps),
+    }
+
+
+def _steps(steps: Iterable[Step]) -> list[dict[str, str]]:
+    return [{"text": step.text, "formula": notation.text(step.formula)} for step in steps]

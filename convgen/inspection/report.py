@@ -1,0 +1,83 @@
+"""All that one `convgen formulas` prints."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from convgen.drawing import draw_windows
+from convgen.inspection import data, sections, writers
+from convgen.inspection.variant import Derived
+from convgen.symbolic.calls import Values
+from convgen.symbolic.winograd import POINTS, Transform, toom_cook
+
+_WRITERS = {"text": writers.text, "latex": writers.latex, "markdown": writers.markdown}
+_DRAWN = ("input_size", "output_size", "kernel_size", "stride", "dilation")
+
+#: Unless a tile is asked for, show one with this many products.
+_PRODUCTS = 6
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The windows of one axis."""
+
+    axis: int
+    drawing: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """A variant, with whatever else was asked for."""
+
+    derived: Derived
+    values: Values
+    picture: Picture | None = None
+    transforms: Sequence[Transform] = ()
+
+    def written(self, format: str) -> str:
+        """As `"text"`, `"latex"`, `"markdown"` or `"json"`."""
+        if format == "json":
+            return json.dumps(self._data(), indent=2)
+        if format not in _WRITERS:
+            raise ValueError(f"--format is {format!r}; choose from {', '.join(_WRITERS)}, json")
+        return _WRITERS[format](self._blocks())
+
+    def _blocks(self) -> Iterator[sections.Block]:
+        yield from sections.variant(self.derived, self.values)
+        for transform in self.transforms:
+            yield from sections.winograd(transform)
+        if self.values:
+            yield from sections.evaluated(self.values)
+        if self.picture:
+            yield from sections.windows(self.picture.axis, self.picture.drawing)
+
+    def _data(self) -> dict[str, object]:
+        whole = data.variant(self.derived, self.values) | {"values": self.values}
+        if self.picture:
+            lines = self.picture.drawing.splitlines()
+            whole["windows"] = {"axis": self.picture.axis, "drawing": lines}
+        if self.transforms:
+            whole["winograd"] = [data.winograd(transform) for transform in self.transforms]
+        return whole
+
+
+def picture(derived: Derived, values: Values, axis: int) -> Picture:
+    """Draw `axis` of the layer that `values` describe."""
+    if not 0 <= axis < derived.dims:
+        raise ValueError(f"--axis is {axis}; choose from 0 to {derived.dims - 1}")
+    if not values:
+        raise ValueError("--draw needs --input-size and --kernel-size")
+    numbers = (values[name][axis] for name in (*_DRAWN, "pad_before", "pad_after"))
+    return Picture(axis, draw_windows(*numbers, transposed=derived.transposed))
+
+
+def transforms(kernel_size: Sequence[int], tile: int | None) -> tuple[Transform, ...]:
+    """A transform for each distinct number of taps, with `tile` outputs."""
+    if tile is not None and not 1 <= tile <= max(POINTS):
+        raise ValueError(f"--tile is {tile}; choose from 1 to {max(POINTS)}")
+    sizes = dict.fromkeys(kernel_size)
+    return tuple(
+        toom_cook(max(2, _PRODUCTS - taps + 1) if tile is None else tile, taps) for taps in sizes
+    )

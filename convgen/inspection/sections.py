@@ -1,0 +1,121 @@
+"""What is said about a variant, and in which order, whatever the format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import sympy
+
+from convgen.inspection.variant import Derived
+from convgen.symbolic import calls, validity
+from convgen.symbolic.axis import RELATION, equation
+from convgen.symbolic.rules import Step
+from convgen.symbolic.winograd import Transform, multiply_out
+
+
+@dataclass(frozen=True)
+class Heading:
+    """Starts a section."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A formula, what it means, and the steps that lead to it."""
+
+    formula: sympy.Basic
+    meaning: str = ""
+    steps: Sequence[Step] = ()
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """Lines that are shown as they are."""
+
+    lines: Sequence[str]
+
+
+#: A `str` is a paragraph.
+Block = Heading | Claim | Verbatim | str
+
+_PASSES = {"forward": "forward pass", "double": "double backward"}
+
+
+def variant(derived: Derived, values: calls.Values) -> Iterator[Block]:
+    """The sums, the equivalent calls, the relations and the conditions."""
+    layer = f"{'transposed ' * derived.transposed}convolution in {derived.dims}-D"
+    yield Heading(f"The {_PASSES.get(derived.grad, f'{derived.grad} gradient')} of a {layer}")
+    near, far = ("output", "input") if derived.transposed else ("input", "output")
+    yield Claim(RELATION, f"On each axis, tap k joins position o of the {far} to i of the {near}.")
+    yield from _sums(derived, near, far)
+    yield from _calls(derived, values)
+    yield Heading("On each axis")
+    for relation in derived.relations:
+        claim = equation(sympy.Symbol(relation.name), relation.expression)
+        yield Claim(claim, relation.meaning, relation.steps)
+    yield Heading("When it is valid")
+    yield "Sizes, strides and dilations are at least 1, paddings at least 0, and on each axis:"
+    for condition in (*derived.conditions, *validity.mode_conditions(derived.transposed)):
+        yield Claim(condition.formula, condition.text)
+
+
+def _sums(derived: Derived, near: str, far: str) -> Iterator[Block]:
+    yield Heading("The sums" if len(derived.results) > 1 else "The sum")
+    yield (
+        f"n < N counts the batch, and q the groups. Within a group, c < C counts the {near}'s "
+        f"channels and m < M the {far}'s. A term is zero where an index is a fraction or out of "
+        "range."
+    )
+    for result in derived.results:
+        yield Claim(derived.sums[result.name], result.meaning, result.steps)
+
+
+def _calls(derived: Derived, values: calls.Values) -> Iterator[Block]:
+    yield Heading("As ordinary calls")
+    beyond = " It stops at three axes, but convgen.Conv does not." if derived.dims > 3 else ""
+    yield f"F is torch.nn.functional, whose pad crops where a width is negative.{beyond}"
+    for result in derived.results:
+        yield Verbatim(calls.code(result, derived.dims, derived.transposed, values))
+
+
+def evaluated(values: calls.Values) -> Iterator[Block]:
+    """A table with a row for each name and a column for each axis."""
+    yield Heading("Values, by axis")
+    names = max(map(len, values))
+    width = max(len(str(value)) for row in values.values() for value in row)
+    yield Verbatim([f"{name:{names}}  {_row(row, width)}" for name, row in values.items()])
+
+
+def _row(values: Iterable[int], width: int) -> str:
+    return "  ".join(f"{value:{width}}" for value in values)
+
+
+def windows(axis: int, drawing: str) -> Iterator[Block]:
+    """One axis's picture."""
+    yield Heading(f"The windows of axis {axis}")
+    yield Verbatim(drawing.splitlines())
+
+
+def winograd(transform: Transform) -> Iterator[Block]:
+    """A transform's matrices, and the proof that they compute a correlation."""
+    outputs, taps = transform.outputs, transform.taps
+    yield Heading(f"Winograd F({outputs}, {taps})")
+    points = ", ".join([*map(str, transform.points), "infinity"])
+    yield (
+        f"y = result ((filter w) .* (source x)) gives {outputs} outputs for {transform.alpha} "
+        f"products instead of {outputs * taps}. The form is trilinear, so the same matrices, "
+        "transposed, give both gradients."
+        + (f" The points of evaluation are {points}." if transform.points else "")
+    )
+    meanings = {
+        "source": "Each row is a Lagrange polynomial of the points, less its denominator.",
+        "filter": "Each row holds the powers of a point, over that denominator.",
+        "result": "Each column holds the powers of a point.",
+    }
+    for name, meaning in meanings.items():
+        matrix = equation(sympy.Symbol(name), getattr(transform, name))
+        yield Claim(matrix, meaning if transform.points else "")
+    yield "The proof is to multiply that out, which leaves exactly the correlation:"
+    yield from map(Claim, multiply_out(transform))

@@ -1,0 +1,63 @@
+"""The formulas of one variant: a rank, plain or transposed, and a pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import sympy
+
+from convgen.inspection import selection
+from convgen.runtime import arguments, layer
+from convgen.runtime.problem import MAX_DIMS
+from convgen.spec import GRADS
+from convgen.symbolic import form, validity
+from convgen.symbolic.rules import Derivation, Step
+
+
+@dataclass(frozen=True)
+class Derived:
+    """All that is derived for a variant. `padding` is a name whose widths are wanted too."""
+
+    dims: int
+    transposed: bool
+    grad: str
+    padding: str | None = None
+
+    @cached_property
+    def results(self) -> tuple[form.Result, ...]:
+        """The arrays that the pass computes."""
+        return form.results(self.grad, self.transposed)
+
+    @cached_property
+    def sums(self) -> dict[str, sympy.Eq]:
+        """Each result, index by index."""
+        return {r.name: form.spell_out(r, self.dims, self.transposed) for r in self.results}
+
+    @cached_property
+    def relations(self) -> tuple[Derivation, ...]:
+        """What holds on each axis."""
+        roles = {term.role for result in self.results for term in result.terms}
+        named = selection.padding_relations(self.padding, self.transposed) if self.padding else []
+        return (
+            *named,
+            *selection.size_relations(self.transposed),
+            *selection.role_relations(roles, self.transposed),
+        )
+
+    @cached_property
+    def conditions(self) -> tuple[Step, ...]:
+        """When the layer exists."""
+        return validity.conditions(self.transposed)
+
+
+def derive(dims: int, transposed: bool, grad: str, padding: str | None = None) -> Derived:
+    """The variant that these name, once they are checked."""
+    if dims not in range(1, MAX_DIMS + 1):
+        raise ValueError(f"dims={dims!r} must be the number of spatial axes, 1 to {MAX_DIMS}")
+    dims = arguments.integer("dims", dims, 1)
+    transposed = arguments.flag("transposed", transposed)
+    if padding is not None:
+        arguments.choice("padding", padding, layer.PADDING_NAMES)
+        layer.checked(1, padding, 1, 1, transposed, None, "zeros", "auto", None)
+    return Derived(dims, transposed, arguments.choice("grad", grad, (*GRADS, "double")), padding)
