@@ -12,9 +12,9 @@ __all__ = ["Conv", "formulas", "grad"]
 if _TYPE_CHECKING:
     from convgen import grad
     from convgen.conv import Conv
-    from convgen.symbolic.formulas import formulas
+    from convgen.inspection.mapping import formulas
 else:
-    _HOMES = {"Conv": "convgen.conv", "formulas": "convgen.symbolic.formulas"}
+    _HOMES = {"Conv": "convgen.conv", "formulas": "convgen.inspection.mapping"}
 
     def __getattr__(name):
         if name in _HOMES:
