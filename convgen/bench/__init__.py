@@ -1,0 +1,1 @@
+"""What `convgen bench` measures, and how. Only the command line is public."""

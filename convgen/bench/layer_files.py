@@ -1,0 +1,123 @@
+"""Reading a JSON file of layers, as people save one."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from convgen.bench.layers import BenchError, Layer, Shape, family_of
+
+STANDARD = Path(__file__).with_name("layers.json")
+
+_KEYS = tuple(field.name for field in fields(Layer))
+_EXAMPLE = '[{"input": [8, 64, 56, 56], "weight": [64, 64, 3, 3], "padding": 1}]'
+
+
+def read_layers(path: Path = STANDARD) -> list[Layer]:
+    """The layers of a file. Only `input` and `weight` have no default."""
+    entries = _read_json(path)
+    if isinstance(entries, dict):
+        entries = entries.get("layers", [entries])
+    if not isinstance(entries, list) or not entries:
+        raise BenchError(f"{path} must hold a list of layers, such as {_EXAMPLE}")
+    layers = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            layers.append(_layer(entry, f"layer-{number}"))
+        except (TypeError, ValueError) as error:
+            named = f" ({entry['name']})" if isinstance(entry, dict) and "name" in entry else ""
+            raise BenchError(f"{path}, layer {number}{named}: {error}") from None
+    return layers
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(_decode(path.read_bytes()), object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise BenchError(f"cannot read {path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise BenchError(f"{path} is not JSON at {where}: {error.msg}") from None
+    except (ValueError, RecursionError) as error:
+        raise BenchError(f"cannot read {path}: {error}") from None
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        # Windows editors still save this, and only a layer's name can be affected.
+        return data.decode("cp1252")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise ValueError(f"a layer gives {key!r} twice")
+    return dict(pairs)
+
+
+def _layer(entry: object, default_name: str) -> Layer:
+    if not isinstance(entry, dict):
+        raise TypeError(f"expected an object as in {_EXAMPLE}, got {json.dumps(entry)}")
+    # A misspelt key would silently measure another layer than the one that was meant.
+    if unknown := [key for key in entry if key not in _KEYS]:
+        raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(_KEYS)}")
+    given = {key: value for key, value in entry.items() if value is not None}
+    input_shape, weight_shape = _shape(given, "input"), _shape(given, "weight")
+    if len(input_shape) != len(weight_shape):
+        raise ValueError(
+            f"input {list(input_shape)} must have as many axes as weight {list(weight_shape)}, "
+            "the batch first"
+        )
+    transposed = given.get("transposed", False)
+    if transposed not in (False, True):
+        raise ValueError(f"transposed must be true or false, got {json.dumps(transposed)}")
+    dims = len(weight_shape) - 2
+    layer = Layer(
+        name=str(given.get("name", default_name)),
+        family="",
+        input=input_shape,
+        weight=weight_shape,
+        stride=_per_axis("stride", given.get("stride", 1), dims),
+        padding=_per_axis("padding", given.get("padding", 0), dims),
+        dilation=_per_axis("dilation", given.get("dilation", 1), dims),
+        output_padding=_per_axis("output_padding", given.get("output_padding", 0), dims),
+        groups=_integer("groups", given.get("groups", 1)),
+        transposed=bool(transposed),
+    )
+    if any(layer.output_padding) and not transposed:
+        raise ValueError('output_padding needs "transposed": true')
+    _ = layer.output  # Conv names whatever is wrong with the geometry.
+    return replace(layer, family=str(given.get("family") or family_of(layer)))
+
+
+def _shape(entry: dict[str, Any], key: str) -> Shape:
+    if key not in entry:
+        raise ValueError(f"{key!r} is missing; a file looks like {_EXAMPLE}")
+    value = entry[key]
+    shape = tuple(_integer(key, size) for size in value) if isinstance(value, list) else ()
+    if len(shape) < 3 or min(shape) < 1:
+        raise ValueError(f"{key} must list three or more positive sizes, got {json.dumps(value)}")
+    return shape
+
+
+def _per_axis(key: str, value: object, dims: int) -> Shape:
+    values = value if isinstance(value, list) else [value]
+    if len(values) not in (1, dims):
+        raise ValueError(f"{key} must be one integer or {dims}, got {json.dumps(value)}")
+    return tuple(_integer(key, item) for item in values) * (dims // len(values))
+
+
+def _integer(key: str, value: object) -> int:
+    """Spreadsheets export 3 as 3.0 or as "3"."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        return int(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value
+    raise ValueError(f"{key} takes whole numbers, got {json.dumps(value)}")

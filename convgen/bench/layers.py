@@ -1,0 +1,126 @@
+"""The layers that are measured: what one is, and the work that it stands for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+import convgen
+from convgen.runtime import relations
+
+Shape = tuple[int, ...]
+
+FAMILIES = ("dense-3", "dense", "transposed", "thin", "depthwise")
+
+#: A group with at most this many channels on one side cannot fill a vector with them.
+_THIN_CHANNELS = 8
+
+
+class BenchError(ValueError):
+    """A request that cannot be measured. Its message names the cause."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A convolution with PyTorch's arguments, each given per axis."""
+
+    name: str
+    family: str
+    input: Shape
+    weight: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    output_padding: Shape
+    groups: int = 1
+    transposed: bool = False
+
+    @property
+    def dims(self) -> int:
+        """The number of spatial axes."""
+        return len(self.weight) - 2
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that make a `Conv` of this layer."""
+        return {
+            "stride": self.stride,
+            "padding": self.padding,
+            "dilation": self.dilation,
+            "groups": self.groups,
+            "transposed": self.transposed,
+            "output_padding": self.output_padding if self.transposed else None,
+        }
+
+    @property
+    def output(self) -> Shape:
+        """The shape of the output and of its gradient."""
+        return tuple(convgen.Conv(**self.arguments).output_shape(self.input, self.weight))
+
+    @property
+    def multiplications(self) -> int:
+        """What one pass costs a direct kernel that spends nothing on the padding."""
+        x, g = (self.output, self.input) if self.transposed else (self.input, self.output)
+        axes = zip(
+            x[2:], g[2:], self.weight[2:], self.stride, self.dilation, self.padding, strict=True
+        )
+        pairs = math.prod(_pairs_inside(*axis) for axis in axes)
+        return self.input[0] * self.weight[0] * self.weight[1] * pairs
+
+    def with_batch(self, batch: int) -> Layer:
+        """The same layer with another batch size."""
+        return replace(self, input=(batch, *self.input[1:]))
+
+
+def _pairs_inside(x_size: int, g_size: int, taps: int, *geometry: int) -> int:
+    """How many pairs of a window and a tap miss the padding, along one axis."""
+    pairs = 0
+    for tap in range(taps):
+        first = max(relations.first_output(0, tap, *geometry), 0)
+        last = min(relations.last_output(x_size - 1, tap, *geometry), g_size - 1)
+        pairs += max(last - first + 1, 0)
+    return pairs
+
+
+def family_of(layer: Layer) -> str:
+    """The family of a layer that does not state one."""
+    if layer.groups > 1 and layer.groups == layer.input[1]:
+        return "depthwise"
+    if min(layer.weight[0] // layer.groups, layer.weight[1]) <= _THIN_CHANNELS:
+        return "thin"
+    if layer.transposed:
+        return "transposed"
+    unit_steps = {*layer.stride, *layer.dilation} == {1}
+    return "dense-3" if unit_steps and set(layer.weight[2:]) == {3} and layer.dims > 1 else "dense"
+
+
+def select(layers: Sequence[Layer], names: Sequence[str], families: Sequence[str]) -> list[Layer]:
+    """The layers that match one of `names` (a name, a part or a pattern) and one of `families`."""
+    known = list(dict.fromkeys(layer.family for layer in layers))
+    for family in families:
+        if family not in known:
+            raise BenchError(f"no layer is of family {family!r}; there are {', '.join(known)}")
+    named = {layer for name in names for layer in _named(layers, name)}
+    chosen = [
+        layer
+        for layer in layers
+        if (not names or layer in named) and (not families or layer.family in families)
+    ]
+    if not chosen:
+        raise BenchError("no layer matches both --layer and --family")
+    return chosen
+
+
+def _named(layers: Sequence[Layer], name: str) -> list[Layer]:
+    found = (
+        [layer for layer in layers if layer.name == name]
+        or [layer for layer in layers if fnmatchcase(layer.name, name)]
+        or [layer for layer in layers if name in layer.name]
+    )
+    if not found:
+        known = ", ".join(layer.name for layer in layers)
+        raise BenchError(f"no layer matches {name!r}; there are {known}")
+    return found

@@ -1,0 +1,107 @@
+"""The machine that a run is made on, and the two limits that it sets."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cffi
+import numpy as np
+
+from convgen.bench.layers import BenchError
+from convgen.bench.passes import aligned_empty
+from convgen.bench.timing import race
+from convgen.codegen.rendering import Unit
+from convgen.spec import Spec
+from convgen.toolchain import builder, cc, host
+
+#: What holds each of PyTorch's three libraries to an instruction set, or to their nearest.
+_PYTORCH_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
+_PYTORCH_ISAS = {
+    "avx512": ("AVX512_CORE_BF16", "avx512", "AVX512"),
+    "avx2": ("AVX2", "avx2", "AVX2"),
+    "sse2": ("SSE41", "default", "SSE4_2"),
+}
+
+_PROBES = """
+double multiply_add(int64_t steps, double factor, double *sink, int threads);
+void stream(void *buffer, int64_t bytes, int threads);
+"""
+_STEPS = 200_000
+_STREAMED_BYTES = 384 << 20
+_PROBE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Floating-point operations a second in registers, and bytes a second from memory."""
+
+    peak: float
+    bandwidth: float
+
+
+def hold_to_isa(name: str) -> None:
+    """Hold convgen and PyTorch to one instruction set, for the rest of the process."""
+    runnable = [isa.name for isa in host.runnable_isas()]
+    if name not in runnable:
+        raise BenchError(f"--isa is {name!r}, but this processor runs {', '.join(runnable)}")
+    if sys.modules.get("torch"):
+        raise BenchError("--isa needs a process that has not imported PyTorch yet")
+    os.environ["CONVGEN_ISA"] = name
+    os.environ.update(zip(_PYTORCH_VARIABLES, _PYTORCH_ISAS.get(name, ()), strict=False))
+
+
+def default_threads() -> int:
+    """The thread count that OpenMP would choose."""
+    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(setting) if setting.isdecimal() and int(setting) else host.cores()
+
+
+def processor() -> str:
+    """The processor's name, as far as the system tells it."""
+    try:
+        found = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    except OSError:
+        found = None
+    return found[1] if found else platform.processor() or platform.machine()
+
+
+def measure_limits(dtype: str, threads: int) -> Limits:
+    """The best that the probes reach in the type that `dtype` is summed in."""
+    ffi: Any = cffi.FFI()
+    ffi.cdef(_PROBES)
+    with tempfile.TemporaryDirectory(prefix="convgen-bench-") as folder:
+        probes = ffi.dlopen(str(_build_probes(Path(folder), dtype)))
+    sink = ffi.new("double *")
+    memory = aligned_empty((_STREAMED_BYTES,), np.dtype(np.uint8))
+    memory.fill(0)
+    buffer = ffi.from_buffer(memory)
+
+    def multiply_add() -> float:
+        return float(probes.multiply_add(_STEPS, 0.5, sink, threads))
+
+    (computing,) = race([multiply_add], _PROBE_SECONDS, "min")
+    (moving,) = race([lambda: probes.stream(buffer, len(buffer), threads)], _PROBE_SECONDS, "min")
+    return Limits(multiply_add() / computing, len(buffer) / moving)
+
+
+def _build_probes(folder: Path, dtype: str) -> Path:
+    isa = host.best_isa()
+    flags = (
+        *isa.flags,
+        "-fvisibility=default",
+        f"-DREAL={'double' if dtype == 'float64' else 'float'}",
+        f"-DVECTOR_BYTES={isa.vector_bytes}",
+        f"-DREGISTERS={isa.registers}",
+    )
+    spec = Spec("probes", 1, openmp=cc.has_openmp(cc.find()))
+    builder.write_files(folder, {"probes.c": Path(__file__).with_name("probes.c").read_text()})
+    job = builder.Job(folder, spec.library, [Unit("probes.c", flags)], cc.toolchain(spec))
+    builder.build([job])
+    return folder / spec.library

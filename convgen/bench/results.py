@@ -1,0 +1,83 @@
+"""What a run was asked to measure, and what it found."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from convgen.bench.layers import Layer
+
+ORDERS = ("first", "last")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How layers are measured.
+
+    `against` names the baseline: `pytorch`, our own `backward`, ourselves on `one-thread`, a
+    `specialised` module, or `nothing`.
+    """
+
+    pass_name: str = "backward"
+    against: str = "pytorch"
+    target: str = "cpu"
+    dtype: str = "float32"
+    algorithm: str = "auto"
+    isa: str | None = None
+    threads: int = 1
+    seconds: float = 0.6
+    statistic: str = "median"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One layer in one memory order. Times are seconds, and shares are fractions of a limit.
+
+    `error` is the largest error over the largest magnitude. A layer that was refused or came out
+    wrong has a `failure` and no time. `others` holds further times to print, by heading.
+    """
+
+    layer: Layer
+    order: str
+    seconds: float | None = None
+    baseline_seconds: float | None = None
+    error: float | None = None
+    kernels: tuple[str, ...] = ()
+    tasks: tuple[int, ...] = ()
+    peak_share: float | None = None
+    bandwidth_share: float | None = None
+    failure: str | None = None
+    others: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times faster than the baseline we are."""
+        if self.seconds is None or self.baseline_seconds is None:
+            return None
+        return self.baseline_seconds / self.seconds
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A summary figure beside its target, if it has one."""
+
+    name: str
+    value: float
+    unit: str = "x"
+    target: float | None = None
+    at_most: bool = False
+    note: str = ""
+
+    @property
+    def met(self) -> bool | None:
+        """Whether the value reaches its target."""
+        if self.target is None:
+            return None
+        return self.value <= self.target if self.at_most else self.value >= self.target
+
+
+def mean_ratio(results: Iterable[Result]) -> float | None:
+    """The geometric mean of the ratios that there are."""
+    ratios = [result.ratio for result in results if result.ratio is not None]
+    return statistics.geometric_mean(ratios) if ratios else None

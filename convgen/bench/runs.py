@@ -1,0 +1,136 @@
+"""The three kinds of run. Each prints as it goes, and returns what it found."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol
+
+from rich.console import Console
+from rich.text import Text
+
+from convgen.bench import tables, targets
+from convgen.bench.layers import Layer
+from convgen.bench.results import Figure, Result, Settings
+from convgen.bench.timing import keep_freed_memory
+
+
+class Bench(Protocol):
+    """What measures layers on one target: `convgen.bench.<target>.Bench(settings)`."""
+
+    def describe(self) -> dict[str, str]:
+        """The hardware and the libraries, by heading."""
+
+    def measure(self, layer: Layer, order: str) -> Result:
+        """Check one layer, then time it."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A finished run. `bars` are (name, memory order, speed-up), and `rows` are for JSON."""
+
+    title: str
+    machine: dict[str, str]
+    figures: list[Figure]
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    bars: list[tuple[str, str, float]] = field(default_factory=list)
+    failures: int = 0
+
+    def as_json(self, settings: Settings) -> dict[str, Any]:
+        """Everything that was measured, as plain data."""
+        return {
+            "machine": self.machine,
+            "settings": asdict(settings),
+            "results": self.rows,
+            "summary": [asdict(figure) | {"met": figure.met} for figure in self.figures],
+        }
+
+
+def run_layers(
+    console: Console,
+    layers: Sequence[Layer],
+    orders: Sequence[str],
+    settings: Settings,
+    list_worst: bool,
+) -> Findings:
+    """Measure each layer in each order against the baseline of `settings`."""
+    bench: Bench = importlib.import_module(f"convgen.bench.{settings.target}").Bench(settings)
+    memory = _level_memory()
+    machine = bench.describe() | memory
+    title = f"{settings.pass_name} in {settings.dtype}"
+    if settings.against != "nothing":
+        title += f", speed-up over {tables.baseline_name(settings)}"
+    _print_heading(console, title, machine)
+    table = tables.LayerTable(console, layers, settings)
+    table.heading()
+    results = []
+    for layer in layers:
+        for order in orders:
+            results.append(bench.measure(layer, order))
+            table.row(results[-1])
+    if list_worst:
+        tables.print_worst(console, results)
+    figures = targets.summarise(results, settings)
+    if settings.against == "specialised":
+        from convgen.bench.specialised import measure_builds
+
+        figures += measure_builds(sorted({layer.dims for layer in layers}), settings)
+    return Findings(
+        title,
+        machine,
+        figures,
+        rows=[asdict(result) | {"ratio": result.ratio} for result in results],
+        bars=[(r.layer.name, r.order, r.ratio) for r in results if r.ratio is not None],
+        failures=sum(result.failure is not None for result in results),
+    )
+
+
+def run_models(
+    console: Console, names: list[str], orders: Sequence[str], settings: Settings, batch: int | None
+) -> Findings:
+    """Time whole training steps with the PyTorch switch on and off."""
+    from convgen.bench import cpu, training
+
+    names = training.select_models(names)
+    title = f"training steps in {settings.dtype}, speed-up with the switch on"
+    machine = cpu.describe(settings) | _level_memory()
+    _print_heading(console, title, machine)
+    console.print(tables.STEPS_HEADING, style="bold", soft_wrap=True)
+    runs = []
+    for name in names:
+        for order in orders:
+            runs.append(training.measure_steps(name, order, settings, batch))
+            console.print(tables.steps_row(runs[-1]), soft_wrap=True)
+    figures = training.summarise_steps(runs)
+    if "mobilenet-v2" in names:
+        figures.append(training.measure_first_step())
+    return Findings(
+        title,
+        machine,
+        figures,
+        rows=[asdict(run) | {"ratio": run.ratio, "follows": run.follows} for run in runs],
+        bars=[(run.model, run.order, run.ratio) for run in runs],
+        failures=sum(not run.follows for run in runs),
+    )
+
+
+def run_startup(console: Console, settings: Settings) -> Findings:
+    """Time the first result of a process, and a tiny call."""
+    from convgen.bench import cpu, startup
+
+    machine = cpu.describe(settings)
+    _print_heading(console, "start-up", machine)
+    return Findings("start-up", machine, startup.measure_startup(settings))
+
+
+def _level_memory() -> dict[str, str]:
+    kept = keep_freed_memory()
+    return {"freed memory": "kept, for both sides" if kept else "may be unmapped; not glibc"}
+
+
+def _print_heading(console: Console, title: str, machine: dict[str, str]) -> None:
+    console.print(Text(title, "bold"))
+    for name, value in machine.items():
+        console.print(Text(f"{name}: {value}"), soft_wrap=True)
+    console.print()
