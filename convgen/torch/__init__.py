@@ -1,0 +1,24 @@
+"""convgen inside PyTorch: a switch for unmodified models, and layers that `torch.nn` lacks."""
+
+try:
+    import torch as _torch  # noqa: F401
+except ModuleNotFoundError as _error:
+    raise ModuleNotFoundError(
+        "convgen.torch needs PyTorch: run `pip install torch`", name=_error.name
+    ) from _error
+
+from convgen.torch._layers import Conv, conv
+from convgen.torch._report import Entry, Report, report
+from convgen.torch._switch import disable, enable, enabled, is_enabled
+
+__all__ = [
+    "Conv",
+    "Entry",
+    "Report",
+    "conv",
+    "disable",
+    "enable",
+    "enabled",
+    "is_enabled",
+    "report",
+]

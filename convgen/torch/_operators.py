@@ -1,0 +1,67 @@
+"""The three kernels that the switch registers with PyTorch's dispatcher.
+
+The first two sit beneath autograd, autocast, `torch.func` and tracing, which therefore work as
+they always do. Overriding `aten::convolution` instead would corrupt traces.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from convgen.torch._double_backward import double_backward
+from convgen.torch._internals import Geometry, hidden_from_dynamo, stock_kernel
+from convgen.torch._plans import Plan, Tensors, plan_for
+
+_FORWARD = ("_convolution", "CPU")
+_BACKWARD = ("convolution_backward", "CPU")
+_DOUBLE_BACKWARD = ("_convolution_double_backward", "AutogradCPU")
+
+
+class Operators:
+    """The overrides, with the stock kernels that they fall back on. Make it before registering."""
+
+    def __init__(self) -> None:
+        self.algorithm = "auto"
+        self._stock_forward = stock_kernel(*_FORWARD)
+        self._stock_backward = stock_kernel(*_BACKWARD)
+        self._stock_double_backward = stock_kernel(*_DOUBLE_BACKWARD)
+        for _, _, kernel in self.overrides():
+            hidden_from_dynamo(kernel)
+
+    def overrides(self) -> Iterator[tuple[str, str, Callable[..., Any]]]:
+        """Each operator with its dispatch key and our kernel."""
+        yield *_FORWARD, self._forward
+        yield *_BACKWARD, self._backward
+        yield *_DOUBLE_BACKWARD, self._double_backward
+
+    def _forward(self, *arguments: Any) -> Any:
+        tensors = Tensors(arguments[0], arguments[1], arguments[2], None)
+        plan = plan_for(("forward",), tensors, Geometry(*arguments[3:9]), self.algorithm)
+        if isinstance(plan, Plan):
+            return plan.run(tensors)[0]
+        result = self._stock_forward(*arguments)
+        plan.note()
+        return result
+
+    def _backward(self, *arguments: Any) -> Any:
+        grad_output, input, weight, _, *geometry, mask = arguments
+        tensors = Tensors(input, weight, None, grad_output)
+        grads = (
+            "input" if mask[0] else None,
+            "weight" if mask[1] else None,
+            "bias" if mask[2] else None,
+        )
+        plan = plan_for(grads, tensors, Geometry(*geometry), self.algorithm)
+        if isinstance(plan, Plan):
+            return tuple(plan.run(tensors))
+        results = self._stock_backward(*arguments)
+        plan.note()
+        return results
+
+    def _double_backward(self, *arguments: Any) -> Any:
+        gg_input, gg_weight, gg_bias, grad_output, weight, input, *geometry, mask = arguments
+        if input.is_complex() or 0 in input.shape or 0 in weight.shape:
+            return self._stock_double_backward(*arguments)
+        cotangents = (gg_input, gg_weight, gg_bias)
+        return double_backward(cotangents, grad_output, weight, input, Geometry(*geometry), mask)
