@@ -370,7 +370,7 @@ class Conv:
         weight_shape: Shape,
         dtype: str,
         *,
-        output_size: Shape | None = None,
+        output_size: int | Shape | None = None,
         device: Device = HOST,
         **options: bool,
     ) -> list[Kernel]:
