@@ -7,10 +7,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from convgen.runtime import planner, relations
+from convgen.runtime import planner
 from convgen.runtime.arrays import Device, dtype_named
 from convgen.runtime.library import Kernel, Library, Request
-from convgen.runtime.problem import Problem
 
 #: Each candidate is timed for this many rounds, or fewer once the seconds are spent.
 _ROUNDS, _LEAST_ROUNDS, _SECONDS = 10, 2, 0.2
@@ -38,16 +37,10 @@ def candidates(library: Library, request: Request) -> list[Kernel]:
     """The kernels that may run a request."""
     numbers = range(1, Kernel(library, request).plan().candidates + 1)
     kernels = [Kernel(library, replace(request, candidate=number)) for number in numbers]
-    if _is_causal(request.problem):
+    if request.problem.causal:
         # Winograd's rounding would let later inputs leak into earlier outputs.
         return [kernel for kernel in kernels if kernel.plan().algorithm != "winograd"]
     return kernels
-
-
-def _is_causal(problem: Problem) -> bool:
-    widths = map(relations.full_padding, problem.kernel_size, problem.dilation)
-    axes = zip(widths, problem.pad_before, problem.pad_after, strict=True)
-    return any(before >= width > 0 and after == 0 for width, before, after in axes)
 
 
 def _race(kernels: list[Kernel], device: Device, threads: int | None) -> int:

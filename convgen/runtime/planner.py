@@ -185,9 +185,12 @@ class Planner:
     def _stacked(self, problem: Problem, names: Sequence[str], layout: Layout) -> Term:
         library = self._libraries(problem, ["forward"])["forward"]
         orders = self._orders(problem, "forward", ("input", "weight", None), layout)
+        layer = self._layer
+        if problem.causal and layer.algorithm != "winograd":
+            layer = layer._replace(algorithm="direct")  # a slab's padding would not show it
 
         def forward(part: Problem) -> Real:
-            made = request(self._layer, part, "forward", self._real, **orders)
+            made = request(layer, part, "forward", self._real, **orders)
             return self._real_step(library, made)
 
         return Term(stacking.stacked(problem, forward), self._places_of(names))

@@ -41,6 +41,13 @@ class Problem:
         return len(self.kernel_size)
 
     @property
+    def causal(self) -> bool:
+        """Whether some axis is padded so that no output sees a later input."""
+        widths = map(relations.full_padding, self.kernel_size, self.dilation)
+        axes = zip(widths, self.pad_before, self.pad_after, strict=True)
+        return any(before >= width > 0 and after == 0 for width, before, after in axes)
+
+    @property
     def input_shape(self) -> Shape:
         """The shape of the input and of its gradient."""
         return (self.batch,) * self.batched + (self.in_channels, *self.input_size)

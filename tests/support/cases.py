@@ -81,15 +81,17 @@ def random_case(rng, dims, *, dtype="float32", channels=20, size=None, **fixed):
     """
     rng = rng if isinstance(rng, random.Random) else random.Random(rng)
     size = size or (40, 14, 7, 4, 3, 3)[dims - 1]
-    kernel_size = fixed.pop("kernel_size", None)
+    kernel_size, transposed = fixed.pop("kernel_size", None), fixed.pop("transposed", None)
     for _ in range(10_000):
-        case = replace(_draw(rng, dims, channels, size, kernel_size), dtype=dtype, **fixed)
+        case = replace(
+            _draw(rng, dims, channels, size, kernel_size, transposed), dtype=dtype, **fixed
+        )
         if _is_valid(case := _with_output(rng, case)):
             return case
     raise ValueError(f"no valid case has {fixed}")
 
 
-def _draw(rng, dims, channels, size, kernel_size):
+def _draw(rng, dims, channels, size, kernel_size, transposed):
     def per_axis(*choices):
         if rng.random() < 0.4:
             return (rng.choice(choices),) * dims
@@ -105,7 +107,7 @@ def _draw(rng, dims, channels, size, kernel_size):
     widest = 3 if dims <= 3 else 1
     pairs = tuple((rng.randint(0, widest), rng.randint(0, widest)) for _ in range(dims))
     name = rng.choice(("valid", "full", "causal", "same", "same", "same_lower"))
-    transposed = rng.random() < 0.4
+    transposed = rng.random() < 0.4 if transposed is None else transposed
     weight = (groups * of_group[0], of_group[1], *kernel_size)
     in_channels = groups * of_group[0 if transposed else 1]
     batch = rng.choice(((), (1,), (1,), (2,), (2,), (3,)))
