@@ -4,7 +4,8 @@ A call goes through these, in order:
 
     conv, functional   the public interface
     layer, problem     the options, then the shapes, checked and resolved to numbers
-    plans, steps       which kernels compute each result; cached by shapes and strides
+    planner, plans     which kernels compute each result; cached by shapes and strides
+    shortcut           the commonest plans again, with less Python
     arrays, host       memory orders, and the device that allocates, copies and launches
     library            the C functions
 

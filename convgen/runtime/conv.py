@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar, cast
 
-import numpy as np
+from numpy import ndarray
 
 from . import arguments, planner
 from . import layer as layers
@@ -16,6 +16,7 @@ from .host import HOST
 from .library import Kernel
 from .plans import Plan
 from .problem import resolve
+from .shortcut import Shortcut, shortcut
 from .sources import Source
 
 PerAxis = int | Sequence[int]
@@ -44,7 +45,8 @@ _OPTIONS = {
 _ALL = (True, True, True)
 
 #: Plans by source, layer, method, options and each array's shape, strides and dtype.
-_plans: dict[tuple[Any, ...], Plan] = {}
+_plans: dict[tuple[Any, ...], tuple[Plan, Shortcut | None]] = {}
+_NO_PLAN = (None, None)
 _MOST_PLANS = 2048
 
 
@@ -314,16 +316,16 @@ class Conv:
         """Run a method. NumPy arrays with a cached plan, the usual case, take a shorter way."""
         key = [self._source, "cpu", self._layer, method, options]
         for value in values:
-            if type(value) is np.ndarray:
+            if type(value) is ndarray:
                 key += value.shape, value.strides, value.dtype
             elif value is None:
                 key.append(None)
             else:
                 break
         else:
-            plan = _plans.get(tuple(key))
-            if plan is not None and plan.out is None and workspace is None:
-                return plan.run(HOST, values)
+            _, quick = _plans.get(tuple(key), _NO_PLAN)
+            if quick is not None and workspace is None and (results := quick.run(values)):
+                return results
         arrays = dict(zip(_ARRAYS[method], values, strict=True))
         named = dict(zip(_OPTIONS[method], options, strict=True))
         return self._dispatch(Call(method, arrays, named, workspace))
@@ -353,14 +355,14 @@ class Conv:
         key: list[Any] = [self._source, device.target, self._layer, call.method, options]
         for array in arrays.values():
             key += [None] if array is None else [array.shape, array.strides, array.dtype]
-        plan = _plans.get(tuple(key))
+        plan, _ = _plans.get(tuple(key), _NO_PLAN)
         if plan is None:
             maker = planner.Planner(self._source, self._layer, device, arrays)
             plan = getattr(maker, call.method)(*options)
             # Starting afresh needs no bookkeeping on a hit, and no lock between threads.
             if len(_plans) >= _MOST_PLANS:
                 _plans.clear()
-            _plans[tuple(key)] = plan
+            _plans[tuple(key)] = plan, shortcut(plan) if device.target == "cpu" else None
         return plan
 
     def _kernels(

@@ -63,7 +63,7 @@ class Host:
 
     def aligned(self, array: Array) -> bool:
         """Whether the array's address suits its element type."""
-        return array.flags.aligned  # type: ignore[no-any-return]
+        return bool(array.flags.aligned)
 
     def writable(self, array: Array) -> bool:
         """Whether the array may be written."""
