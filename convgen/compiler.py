@@ -22,13 +22,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convgen.codegen import manifest
+from convgen.runtime.library import PARSED_DECLARATIONS, Library, parse_declarations
 from convgen.spec import Spec
 from convgen.toolchain import cache_folder, cc, host, keys
 from convgen.toolchain.tools import Toolchain
 
 if TYPE_CHECKING:
     from convgen.codegen.rendering import Sources
-    from convgen.runtime.library import Library
     from convgen.toolchain.builder import Progress
 
 
@@ -76,6 +76,8 @@ def render_for_host(specs: Sequence[Spec]) -> list[Rendered]:
 
 def compile_into(folders: Mapping[Path, Rendered], progress: Progress | None = None) -> None:
     """Write each library's sources to its folder, and compile all of them at once."""
+    from concurrent.futures import ThreadPoolExecutor
+
     from convgen.toolchain import builder
 
     jobs = []
@@ -83,7 +85,11 @@ def compile_into(folders: Mapping[Path, Rendered], progress: Progress | None = N
         spec, sources = rendered.spec, rendered.sources
         builder.write_files(folder, {manifest.FILE: manifest.manifest(spec), **sources.files})
         jobs.append(builder.Job(folder, spec.library, sources.units, toolchain(spec)))
-    builder.build(jobs, progress)
+    with ThreadPoolExecutor(1) as pool:
+        parsed = [pool.submit(_parse_header, folder, it.spec) for folder, it in folders.items()]
+        builder.build(jobs, progress)
+    for future in parsed:
+        future.result()
 
 
 def cached(specs: Sequence[Spec]) -> list[Path]:
@@ -103,19 +109,28 @@ def cached(specs: Sequence[Spec]) -> list[Path]:
     folders = cache_folder.ensure(names, fill)
     for spec, folder in zip(specs, folders, strict=True):
         if _is_threaded(spec) and not json.loads((folder / manifest.FILE).read_bytes())["openmp"]:
-            _warn_serial(cc.find())
+            warn_serial()
     return folders
 
 
 def load(specs: Sequence[Spec]) -> list[Library]:
     """Each library, from the cache and ready to call."""
-    from convgen.runtime.library import Library
-
     try:
         return [Library(folder) for folder in cached(specs)]
     except (OSError, ImportError):
         # Another process may have cleared the cache between finding an entry and opening it.
         return [Library(folder) for folder in cached(specs)]
+
+
+def warn_serial() -> None:
+    """Say, once a process, that the compiler has no OpenMP."""
+    _warn_serial(cc.find())
+
+
+def _parse_header(folder: Path, spec: Spec) -> None:
+    """Parse the C declarations once, while the compilers run, instead of at every start."""
+    header = (folder / f"{spec.name}.h").read_text(encoding="utf-8")
+    (folder / PARSED_DECLARATIONS).write_text(parse_declarations(header), encoding="utf-8")
 
 
 def _is_threaded(spec: Spec) -> bool:

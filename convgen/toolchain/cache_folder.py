@@ -15,6 +15,8 @@ from pathlib import Path
 from convgen.toolchain.cache import Cache, Fill
 from convgen.toolchain.permissions import exposed_folder
 
+ADVICE = "Set CONVGEN_CACHE_DIR to a folder that only you can write."
+
 _DEFAULT_LIMIT_MIB = 1024
 
 
@@ -51,8 +53,7 @@ def ensure(keys: Sequence[str], fill: Fill) -> list[Path]:
             _unwritable.add(cache.root)
             warnings.warn(
                 f"convgen cannot use the cache folder {cache.root}: {error.strerror or error}. "
-                "Kernels go to a temporary folder, so every process compiles them again. "
-                "Set CONVGEN_CACHE_DIR to a folder that only you can write.",
+                "Kernels go to a temporary folder, so every process compiles them again. " + ADVICE,
                 RuntimeWarning,
                 stacklevel=2,
             )

@@ -34,6 +34,7 @@ INSTALL_OPENMP = (
     "macOS: `brew install libomp`), then run `convgen cache --clear`."
 )
 
+_PLAIN_PROBE = "#include <string.h>\nsize_t probe(char *text) { return strlen(text); }\n"
 _OPENMP_PROBE = """\
 #ifndef _OPENMP
 #error OpenMP is off
@@ -90,11 +91,19 @@ def _toolchain(command: tuple[str, ...], openmp: bool, generic: bool = False) ->
     )
 
 
+def works(command: tuple[str, ...]) -> bool:
+    """Whether the compiler builds and links a library at all."""
+    return _builds(_toolchain(command, openmp=False), _PLAIN_PROBE)
+
+
 def has_openmp(command: tuple[str, ...]) -> bool:
     """Whether the compiler builds and links a library that uses OpenMP."""
-    tools = _toolchain(command, openmp=True)
+    return _builds(_toolchain(command, openmp=True), _OPENMP_PROBE)
+
+
+def _builds(tools: Toolchain, source: str) -> bool:
     with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
-        Path(folder, "probe.c").write_text(_OPENMP_PROBE)
+        Path(folder, "probe.c").write_text(source)
         link = tools.link_command([*tools.compiler_of("probe.c").flags, "probe.c"], "probe.so")
         return _output(link, folder) is not None
 

@@ -1,0 +1,6 @@
+"""`python -m convgen`."""
+
+from convgen.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,222 @@
+"""`convgen build`: from flags to a `Spec`, and from there to a module."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from convgen.cli.values import choices, per_axis, words
+from convgen.isa import ISAS
+from convgen.spec import ALL_VARIANTS, COMPLEX_PARTS, DTYPE_SUFFIXES, GRADS, Spec, Variant
+from convgen.toolchain import cc, host
+
+if TYPE_CHECKING:
+    from convgen.toolchain.builder import Progress
+
+_TARGETS = ("cpu", "cuda")
+_ALGORITHMS = ("auto", "direct", "winograd")
+_DTYPES = (*DTYPE_SUFFIXES, *COMPLEX_PARTS)
+_LIST_FLAGS = ("--dtype", "--grad", "--isa", "--arch")
+_MAX_DIMS = 6
+_MAX_TAPS = 2**20
+_OLDEST_ARCH = 75
+
+
+class BuildCommand(TyperCommand):
+    """Lets `--dtype float32 float64` stand for `--dtype float32 --dtype float64`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        flag = None
+        for arg in args:
+            if arg.startswith("-"):
+                flag = arg.partition("=")[0]
+            elif flag in _LIST_FLAGS and spread[-1] != flag:
+                spread.append(flag)
+            spread.append(arg)
+        return super().parse_args(ctx, spread)
+
+
+def _list_option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=f"{metavar}...", help=help, show_default=False)
+
+
+def _geometry_option(what: str) -> Any:
+    return typer.Option(metavar="N[xN...]", help=f"Fix the {what}; other values are refused.")
+
+
+def build(
+    dims: Annotated[int, typer.Option(metavar="N", help="Spatial axes, 1 to 6.")],
+    target: Annotated[str, typer.Option(metavar="cpu|cuda", help="Where it runs.")] = "cpu",
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="Where it goes.")] = "generated",
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="By default conv{dims}d_{target}.")
+    ] = None,
+    dtype: Annotated[
+        list[str] | None, _list_option("TYPE", f"{', '.join(_DTYPES)}. By default float32.")
+    ] = None,
+    grad: Annotated[
+        list[str] | None, _list_option("PASS", f"{', '.join(GRADS)}. By default all.")
+    ] = None,
+    transposed: Annotated[
+        bool | None,
+        typer.Option(help="Only transposed layers, or only plain ones.", show_default=False),
+    ] = None,
+    kernel_size: Annotated[str | None, _geometry_option("kernel size")] = None,
+    stride: Annotated[str | None, _geometry_option("stride")] = None,
+    dilation: Annotated[str | None, _geometry_option("dilation")] = None,
+    algorithm: Annotated[
+        str, typer.Option(metavar="|".join(_ALGORITHMS), help="auto holds both of the others.")
+    ] = "auto",
+    isa: Annotated[
+        list[str] | None,
+        _list_option("SET", f"{', '.join(ISAS)}. By default all of the architecture's."),
+    ] = None,
+    arch: Annotated[
+        list[str] | None, _list_option("sm_NN", "GPU architectures. By default 75, 80 and 90.")
+    ] = None,
+    no_openmp: Annotated[
+        bool, typer.Option("--no-openmp", help="One thread, and no OpenMP runtime.")
+    ] = False,
+    source_only: Annotated[
+        bool, typer.Option("--source-only", help="Write the sources, and compile nothing.")
+    ] = False,
+    emulate: Annotated[
+        bool, typer.Option("--emulate", help="Build the CUDA kernels to run on the CPU, checked.")
+    ] = False,
+) -> None:
+    """Generate a Python package and C library of convolution passes."""
+    from convgen import modules
+
+    if not 1 <= dims <= _MAX_DIMS:
+        raise ValueError(f"--dims is {dims}; it must be from 1 to {_MAX_DIMS}")
+    if not out:
+        raise ValueError("--out is empty; give a folder, such as generated or .")
+    _check_target(target, algorithm, isa=isa, arch=arch, emulate=emulate)
+    on_cpu = target == "cpu"
+    spec = Spec(
+        name=f"conv{dims}d_{target}" if name is None else name,
+        dims=dims,
+        target=target,
+        dtypes=choices(dtype or ["float32"], _DTYPES, "--dtype"),
+        variants=_variants(choices(grad or GRADS, GRADS, "--grad"), transposed),
+        kernel_size=None if kernel_size is None else _kernel_size(kernel_size, dims),
+        stride=None if stride is None else per_axis(stride, dims, "--stride"),
+        dilation=None if dilation is None else per_axis(dilation, dims, "--dilation"),
+        algorithm=algorithm,
+        isas=_isas(isa, source_only) if on_cpu else (),
+        archs=() if on_cpu else _archs(arch),
+        openmp=on_cpu and not no_openmp,
+        emulate=emulate,
+    )
+    folder = modules.destination(spec.name, Path(os.path.expanduser(out)))
+
+    start = time.monotonic()
+    with warnings.catch_warnings(record=True) as caught, _progress(spec.name) as progress:
+        modules.build(spec, folder.parent, source_only=source_only, progress=progress)
+    for warning in caught:
+        typer.echo(f"Warning: {warning.message}", err=True)
+    _report(folder, source_only, time.monotonic() - start)
+
+
+def _check_target(target: str, algorithm: str, **flags: object) -> None:
+    for flag, value, allowed in (
+        ("--target", target, _TARGETS),
+        ("--algorithm", algorithm, _ALGORITHMS),
+    ):
+        if value not in allowed:
+            raise ValueError(f"{flag} is {value!r}; choose from {', '.join(allowed)}")
+    for flag, needs in (("isa", "cpu"), ("arch", "cuda"), ("emulate", "cuda")):
+        if flags[flag] and target != needs:
+            raise ValueError(f"--{flag} needs --target {needs}, but the target is {target}")
+    if algorithm == "winograd" and target != "cpu":
+        raise ValueError(f"--algorithm winograd needs --target cpu, but the target is {target}")
+
+
+def _variants(grads: tuple[str, ...], transposed: bool | None) -> tuple[Variant, ...]:
+    return tuple(
+        variant
+        for variant in ALL_VARIANTS
+        if variant.grad in grads and transposed in (None, variant.transposed)
+    )
+
+
+def _kernel_size(text: str, dims: int) -> tuple[int, ...]:
+    sizes = per_axis(text, dims, "--kernel-size")
+    if math.prod(sizes) > _MAX_TAPS:
+        raise ValueError(f"--kernel-size is {text!r}: {math.prod(sizes)} taps; the limit is 2^20")
+    return sizes
+
+
+def _isas(texts: list[str] | None, source_only: bool) -> tuple[str, ...]:
+    names = choices(texts, ISAS, "--isa")
+    wanted = {ISAS[name].architecture for name in names}
+    if len(wanted) > 1:
+        raise ValueError(f"--isa mixes architectures ({', '.join(names)}); build a module for each")
+    if source_only:
+        return names or tuple(isa.name for isa in host.isas_of(host.architecture()))
+    compiler = cc.find()
+    architecture = cc.architecture(compiler)
+    if wanted - {architecture}:
+        raise ValueError(
+            f"--isa {names[0]} is for {wanted.pop()}, but {compiler[0]} builds for {architecture}; "
+            "set CC to a cross-compiler, or use --source-only"
+        )
+    return names or tuple(isa.name for isa in host.isas_of(architecture))
+
+
+def _archs(texts: list[str] | None) -> tuple[str, ...]:
+    from convgen.toolchain import nvcc
+
+    numbers = set()
+    for word in words(texts or nvcc.DEFAULT_ARCHS):
+        match = re.fullmatch(r"(?:sm_?)?([0-9]{1,2})\.?([0-9])", word)
+        if not match or int(match[1] + match[2]) < _OLDEST_ARCH:
+            raise ValueError(f"--arch is {word!r}; give sm_{_OLDEST_ARCH} or later, such as sm_80")
+        numbers.add(int(match[1] + match[2]))
+    return tuple(f"sm_{number}" for number in sorted(numbers))
+
+
+@contextmanager
+def _progress(name: str) -> Iterator[Progress]:
+    """A bar on a terminal, and a line for each step in a log."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        typer.echo(f"Generating {name}", err=True)
+        yield lambda done, total, label: typer.echo(f"[{done}/{total}] {label}", err=True)
+        return
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task(f"Building {name}", total=None)
+        yield lambda done, total, _: bar.update(task, completed=done, total=total)
+
+
+def _report(folder: Path, source_only: bool, seconds: float) -> None:
+    shown = shlex.quote(typer.format_filename(folder))
+    if source_only:
+        typer.echo(f"Wrote the sources. Compile them with\n\n    make -C {shown}\n")
+    else:
+        typer.echo(f"Built {shown} in {seconds:.0f} s.")
+    typer.echo("Install that folder with pip, or import it where it is:\n")
+    path = f"sys.path.insert(0, {str(folder.parent)!r})"
+    typer.echo(f"import sys; {path}; from {folder.name} import Conv, grad")

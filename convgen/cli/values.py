@@ -1,0 +1,47 @@
+"""Reading the values that people type after a flag."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+
+_LIMIT = 2**31
+_NUMBERS = re.compile(r"\s*([+-]?[0-9]{1,40}(\s*[,x\s]\s*[+-]?[0-9]{1,40})*)\s*,?\s*")
+
+
+def per_axis(text: str, dims: int, flag: str, minimum: int = 1) -> tuple[int, ...]:
+    """One int per axis, from `3`, `3,5`, `3x5` or `(3, 5)`. A single number serves every axis.
+
+    >>> per_axis("3x5", 2, "--kernel-size")
+    (3, 5)
+    """
+    inner = text.strip().lower().replace("\N{MULTIPLICATION SIGN}", "x")
+    if inner[:1] + inner[-1:] in ("()", "[]"):
+        inner = inner[1:-1]
+    if not _NUMBERS.fullmatch(inner):
+        raise ValueError(f"{flag} is {text!r}; give whole numbers, such as 3, 3,5, 3x5 or (3, 5)")
+    values = tuple(int(number) for number in re.findall(r"[+-]?[0-9]+", inner))
+    if len(values) not in (1, dims):
+        wanted = "one value" if dims == 1 else f"one value, or {dims}: one per axis"
+        raise ValueError(f"{flag} is {text!r}, but --dims {dims} takes {wanted}")
+    if not all(minimum <= value < _LIMIT for value in values):
+        raise ValueError(f"{flag} is {text!r}; each value must be from {minimum} to 2^31 - 1")
+    return values * dims if len(values) == 1 else values
+
+
+def words(texts: Iterable[str] | None) -> list[str]:
+    """The words of a flag that may be repeated, or hold several with commas between."""
+    return [word.strip().lower() for text in texts or () for word in text.split(",")]
+
+
+def choices(texts: Iterable[str] | None, allowed: Collection[str], flag: str) -> tuple[str, ...]:
+    """The chosen `words`, once each and in the order of `allowed`.
+
+    >>> choices(["b,a", "b"], ("a", "b", "c"), "--letter")
+    ('a', 'b')
+    """
+    chosen = words(texts)
+    for word in chosen:
+        if word not in allowed:
+            raise ValueError(f"{flag} is {word!r}; choose from {', '.join(allowed)}")
+    return tuple(word for word in allowed if word in chosen)
