@@ -139,7 +139,12 @@ def critic() -> nn.Module:
         for stride in (1, 2):
             depthwise = nn.Conv2d(width, width, 3, stride, 1, groups=width)
             layers += [depthwise, nn.Conv2d(width, stride * width, 1), nn.LeakyReLU(0.2)]
-    return nn.Sequential(*layers, *_pooled(), nn.Linear(256, 1))
+    network = nn.Sequential(*layers, *_pooled(), nn.Linear(256, 1))
+    # With nothing to normalise them, the default weights would leave no slope to penalise.
+    for parameter in network.parameters():
+        if parameter.ndim > 1:
+            nn.init.kaiming_normal_(parameter)
+    return network
 
 
 def _labels(scores: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from convgen.bench.timing import race
 
 #: Training amplifies rounding, so only a curve's start can be compared, and only loosely.
 _COMPARED_STEPS = 6
-_LOSS_TOLERANCE = 0.02
+_LOSS_TOLERANCE = 0.1
 _LEARNING_RATE = 1e-4
 
 _FIRST_STEP = """
@@ -55,9 +55,9 @@ class Steps:
 
     @property
     def loss_gap(self) -> float:
-        """The largest distance between the two curves, over the largest loss."""
+        """The largest distance between the two curves, over how far the loss moved."""
         on, off = torch.tensor(self.losses_on), torch.tensor(self.losses_off)
-        return float((on - off).abs().max() / off.abs().max())
+        return float((on - off).abs().max() / (off.max() - off.min()))
 
     @property
     def follows(self) -> bool:

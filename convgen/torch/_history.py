@@ -13,7 +13,8 @@ from convgen.runtime.arguments import Shape
 from convgen.runtime.conv import Call, Conv
 from convgen.runtime.layer import Layer
 from convgen.runtime.problem import Problem, expect_shape, resolve
-from convgen.torch._form import Term, encode, partial
+from convgen.torch._derivatives import differentiable
+from convgen.torch._terms import Term, encode, is_channels_last
 
 
 def record(conv: Conv, call: Call) -> Sequence[Tensor | None]:
@@ -145,7 +146,7 @@ class _Passes:
         return _in_order_of(like, self._term(slot, tuple(like.shape), first, second), problem.dims)
 
     def _term(self, result: str, shape: Shape, first: Tensor, *rest: Tensor | None) -> Tensor:
-        return partial(Term(result, self._encoded, shape, first, *rest))
+        return differentiable(Term(result, self._encoded, shape, first, *rest))
 
     def _problem(self, input: Sequence[int], weight: Sequence[int], grad_output: Tensor) -> Problem:
         shapes = (arguments.shape("input", input), arguments.shape("weight", weight))
@@ -153,7 +154,6 @@ class _Passes:
 
 
 def _in_order_of(like: Tensor, values: Tensor, dims: int) -> Tensor:
-    channels = -dims - 1
-    if like.is_contiguous() or not like.movedim(channels, -1).is_contiguous():
+    if not is_channels_last(like, dims):
         return values.contiguous()
-    return values.movedim(channels, -1).contiguous().movedim(-1, channels)
+    return values.movedim(-dims - 1, -1).contiguous().movedim(-1, -dims - 1)

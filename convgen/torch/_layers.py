@@ -13,9 +13,10 @@ import convgen
 from convgen.runtime import arguments
 from convgen.runtime.conv import Padding, PerAxis
 from convgen.runtime.problem import MAX_DIMS
-from convgen.torch._form import Term, encode, partial
+from convgen.torch._derivatives import differentiable
 from convgen.torch._history import check_tensors
 from convgen.torch._internals import constant_to_dynamo
+from convgen.torch._terms import Term, encode
 
 _OPTIONS = (
     *("stride", "padding", "dilation", "groups"),
@@ -55,7 +56,7 @@ def conv(
     input, weight, bias = _autocast(input), _autocast(weight), _autocast(bias)
     check_tensors({"input": input, "weight": weight, "bias": bias})
     size = () if output_size is None else _spatial_size(output_size, weight.ndim - 2)
-    return partial(Term("output", layer, size, input, weight, bias))
+    return differentiable(Term("output", layer, size, input, weight, bias))
 
 
 @constant_to_dynamo

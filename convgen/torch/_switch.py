@@ -14,7 +14,7 @@ import torch
 
 import convgen
 from convgen.torch import _internals
-from convgen.torch._operators import Operators
+from convgen.torch._overrides import Overrides
 from convgen.torch._report import warn_once
 
 
@@ -25,7 +25,7 @@ class _Switch:
         self.algorithm: str | None = None
         self.lock = threading.Lock()
         self._library: Any = None
-        self._operators: Operators | None = None
+        self._overrides: Overrides | None = None
         # Removing a kernel frees it, even while a call in another thread is waiting to enter it.
         self._recent_kernels: deque[Callable[..., Any]] = deque(maxlen=1024)
 
@@ -41,14 +41,14 @@ class _Switch:
             return previous
 
     def _register(self, algorithm: str) -> None:
-        operators = self._operators = self._operators or Operators()
-        operators.algorithm = algorithm
+        overrides = self._overrides = self._overrides or Overrides()
+        overrides.algorithm = algorithm
         if self.algorithm is not None:
             return
         self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for operator, key, kernel in operators.overrides():
+            for operator, key, kernel in overrides.kernels():
                 self._library.impl(operator, kernel, key)
                 self._recent_kernels.append(_internals.stock_kernel(operator, key))
 

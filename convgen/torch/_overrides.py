@@ -18,7 +18,7 @@ _BACKWARD = ("convolution_backward", "CPU")
 _DOUBLE_BACKWARD = ("_convolution_double_backward", "AutogradCPU")
 
 
-class Operators:
+class Overrides:
     """The overrides, with the stock kernels that they fall back on. Make it before registering."""
 
     def __init__(self) -> None:
@@ -26,10 +26,10 @@ class Operators:
         self._stock_forward = stock_kernel(*_FORWARD)
         self._stock_backward = stock_kernel(*_BACKWARD)
         self._stock_double_backward = stock_kernel(*_DOUBLE_BACKWARD)
-        for _, _, kernel in self.overrides():
+        for _, _, kernel in self.kernels():
             hidden_from_dynamo(kernel)
 
-    def overrides(self) -> Iterator[tuple[str, str, Callable[..., Any]]]:
+    def kernels(self) -> Iterator[tuple[str, str, Callable[..., Any]]]:
         """Each operator with its dispatch key and our kernel."""
         yield *_FORWARD, self._forward
         yield *_BACKWARD, self._backward

@@ -1,0 +1,187 @@
+"""`convgen bench` from end to end, on tiny layers. No speed is asserted."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import convgen
+from convgen.bench import machine, networks, runs
+from convgen.bench.passes import PARTS
+from convgen.cli import app
+from convgen.toolchain import host
+
+LAYERS = [
+    {"name": "[plain] $a^$", "input": [2, 4, 9, 9], "weight": [6, 2, 3, 3], "groups": 2},
+    {"input": [3, 4, 9], "weight": [4, 3, 3], "stride": 2, "output_padding": 1, "transposed": True},
+]
+
+
+@pytest.fixture
+def file(tmp_path):
+    path = tmp_path / "layers.json"
+    path.write_text(json.dumps(LAYERS))
+    return str(path)
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    """Runs the command in this process, without its probes and its lasting settings."""
+    monkeypatch.setattr(runs, "keep_freed_memory", lambda: True)
+    monkeypatch.setattr(machine, "measure_limits", lambda *_: machine.Limits(1e11, 1e10))
+    threads = torch.get_num_threads()
+    yield lambda *arguments: CliRunner().invoke(app, ["bench", "--seconds=0", *arguments])
+    torch.set_num_threads(threads)
+
+
+def findings(outcome):
+    assert outcome.exit_code == 0, outcome.output
+    return json.loads(outcome.stdout)
+
+
+@pytest.mark.parametrize(
+    "option", [*(f"--pass={name}" for name in PARTS), "--dtype=float64", "--scaling"]
+)
+def test_each_layer_is_checked_and_raced_in_both_orders(bench, file, option):
+    results = findings(bench(file, option, "--json"))["results"]
+    assert [result["order"] for result in results] == ["first", "last"] * 2
+    for result in results:
+        assert result["error"] <= 1e-5
+        assert result["ratio"] == result["baseline_seconds"] / result["seconds"]
+        assert result["kernels"] and min(result["tasks"]) >= 1
+        assert result["peak_share"] > 0 < result["bandwidth_share"]
+
+
+def test_half_types(bench, file):
+    results = findings(bench(file, "--dtype=bfloat16", "--layer=plain", "--json"))["results"]
+    assert all(1e-5 < result["error"] < 1e-2 for result in results)
+
+
+def test_the_table_shows_names_as_they_are_and_targets(bench, file):
+    outcome = bench(file, "--order=last", "--batch=1")
+    assert outcome.exit_code == 0
+    assert outcome.stdout.count("[plain] $a^$ ") >= 1
+    assert "target at least 3" in outcome.stdout
+
+
+def test_a_wrong_result_is_not_timed(bench, file, monkeypatch):
+    right = convgen.Conv.backward
+
+    def wrong(*arguments, **options):
+        results = right(*arguments, **options)
+        results.weight[0, 0] *= 1.01
+        return results
+
+    monkeypatch.setattr(convgen.Conv, "backward", wrong)
+    outcome = bench(file, "--json")
+    assert outcome.exit_code == 1
+    assert all(r["failure"] and not r["seconds"] for r in json.loads(outcome.stdout)["results"])
+
+
+def test_random_layers_end_in_a_list_of_the_worst(bench):
+    outcome = bench("--random=2", "--seed=0", "--batch=1", "--order=last")
+    assert outcome.exit_code == 0
+    assert outcome.stdout.partition("The worst")[2].count("weight [") == 2
+
+
+@pytest.mark.parametrize("suffix", [".png", ".svg", ".pdf"])
+def test_a_chart_replaces_only_a_chart(bench, file, tmp_path, suffix):
+    chart = tmp_path / f"chart{suffix}"
+    for _ in range(2):
+        assert bench(file, "--layer=plain", f"--plot={chart}").exit_code == 0
+    assert chart.stat().st_size > 2000
+    chart.write_text("mine")
+    assert bench(file, f"--plot={chart}").exit_code == 2
+    assert chart.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        (["absent.json"], "absent.json"),
+        (["."], "cannot read"),
+        (["--layer=nothing"], "'nothing'"),
+        (["--family=thick"], "'thick'"),
+        (["--models", "--layer=alexnet"], "'alexnet'"),
+        (["--isa=mmx"], "'mmx'"),
+        (["--random=0"], "--random"),
+        (["--threads=5000"], "threads"),
+        (["--seconds=nan"], "--seconds"),
+        (["--pass=sideways"], "sideways"),
+        (["--models", "--startup"], "cannot be combined"),
+        (["--scaling", "--pass=double"], "cannot be combined"),
+        (["--plot=chart.txt"], ".png"),
+        (["--plot=absent/chart.png"], "no folder"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_is_named(bench, arguments, text):
+    outcome = bench(*arguments)
+    assert outcome.exit_code == 2
+    assert text in outcome.stderr
+
+
+def test_a_layer_too_large_for_memory_is_refused(bench, tmp_path):
+    path = tmp_path / "huge.json"
+    path.write_text(json.dumps([{"input": [10**4, 64, 10**4, 10**4], "weight": [64, 64, 3, 3]}]))
+    outcome = bench(str(path))
+    assert outcome.exit_code == 2
+    assert "allocate" in outcome.stderr
+
+
+def test_a_model_trains_on_both_sides(bench, monkeypatch):
+    small = replace(networks.MODELS["critic"], input=(2, 3, 16, 16))
+    monkeypatch.setitem(networks.MODELS, "critic", small)
+    found = findings(bench("--models", "--layer=critic", "--json"))
+    assert [(run["follows"], run["fallbacks"]) for run in found["results"]] == [(True, 0)] * 2
+    assert all(run["losses_on"][-1] < run["losses_on"][0] for run in found["results"])
+    assert found["summary"][0]["target"] == 2
+    assert convgen.torch.report().entries
+
+
+def in_a_new_process(*arguments, prelude=""):
+    script = f"{prelude}\nfrom convgen.cli import main\nmain()"
+    command = [sys.executable, "-c", script, "bench", "--json", "--seconds=0", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_without_pytorch_our_side_is_checked_and_timed_alone(file):
+    found = in_a_new_process(file, prelude="import sys; sys.modules['torch'] = None")
+    assert found["machine"]["PyTorch"] == "not installed"
+    assert float(found["machine"]["FMA peak"].split()[0]) > 0
+    for result in found["results"]:
+        assert result["seconds"] and 0 < result["error"] <= 1e-5 and result["ratio"] is None
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("avx2" not in [isa.name for isa in host.runnable_isas()], reason="needs AVX2")
+def test_both_sides_are_held_to_an_instruction_set(file):
+    found = in_a_new_process(file, "--isa=avx2", "--layer=plain")
+    assert "avx2" in found["machine"]["processor"]
+    assert "AVX2" in found["machine"]["PyTorch"]
+
+
+@pytest.mark.slow
+def test_specialised_modules_and_the_build_time(bench, file):
+    found = findings(bench(file, "--specialised", "--layer=plain", "--json"))
+    assert all(result["ratio"] for result in found["results"])
+    assert found["summary"][-1]["name"] == "building a 2-D module for any geometry"
+
+
+@pytest.mark.slow
+def test_startup(bench):
+    cold, other_sizes, warm, *tiny = findings(bench("--startup", "--json"))["summary"]
+    assert [figure["target"] for figure in (cold, warm, *tiny)] == [4, 0.3, 15, 15, 15]
+    assert other_sizes["value"] > 0
+
+
+@pytest.mark.slow
+def test_every_model_follows_its_loss_curve():
+    found = in_a_new_process("--models", "--batch=2")
+    assert [(run["follows"], run["fallbacks"]) for run in found["results"]] == [(True, 0)] * 10
+    assert "it said: convgen: compiling" in found["summary"][-1]["note"]

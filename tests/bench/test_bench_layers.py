@@ -1,0 +1,110 @@
+"""Layer files, drawn layers, and the work that a layer stands for."""
+
+import json
+
+import numpy as np
+import pytest
+from support import Case, Reference
+
+from convgen.bench.layer_files import STANDARD, read_layers
+from convgen.bench.layers import FAMILIES, BenchError, family_of, select
+from convgen.bench.random_layers import draw_layers
+
+LAYER = {"name": "größe", "input": [2, 4, 9, 9], "weight": [6, 4, 3, 3], "stride": 2}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_content(content):
+        path = tmp_path / "layers.json"
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        return read_layers(path)
+
+    return from_content
+
+
+def test_the_standard_layers_state_the_families_that_would_be_inferred():
+    layers = read_layers(STANDARD)
+    assert {layer.family for layer in layers} == set(FAMILIES)
+    assert [family_of(layer) for layer in layers] == [layer.family for layer in layers]
+
+
+def test_missing_keys_take_defaults(read):
+    (layer,) = read([{"input": [2, 4, 9], "weight": [6, 4, 3], "groups": None}])
+    assert (layer.name, layer.family, layer.groups, layer.transposed) == ("layer-1", "thin", 1, 0)
+    assert (layer.stride, layer.padding, layer.dilation) == ((1,), (0,), (1,))
+    assert layer.output == (2, 6, 7)
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"], ids=repr)
+def test_files_read_the_same_however_they_were_saved(read, encoding, newline):
+    text = json.dumps([LAYER], indent=1, ensure_ascii=False).replace("\n", newline) + newline
+    assert read(text.encode(encoding)) == read([LAYER])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [LAYER, {"layers": [LAYER]}, *([LAYER | {"stride": s}] for s in (2.0, "2", [2], [2, 2]))],
+)
+def test_other_spellings_mean_the_same(read, content):
+    assert read(content) == read([LAYER])
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        (b"", "line 1"),
+        (b'[{"input": [1, 2, 3],\n}]', "line [12]"),
+        (b'[{"stride": 1, "stride": 2}]', "'stride' twice"),
+        (b"\x81\x8d\xff", "cannot read"),
+        (b"[" * 100_000, "cannot read|not JSON"),
+        ([], "list of layers"),
+        ([3], "layer 1: expected an object"),
+        ([LAYER, {"input": [1, 2, 3]}], "layer 2: 'weight' is missing"),
+        ([LAYER | {"strides": 2}], r"\(größe\): unknown key 'strides'"),
+        ([LAYER | {"input": [2, 4, 9]}], "as many axes"),
+        ([LAYER | {"input": [0, 4, 9, 9]}], "positive"),
+        ([LAYER | {"stride": 1.5}], "whole numbers, got 1.5"),
+        ([LAYER | {"stride": True}], "whole numbers, got true"),
+        ([LAYER | {"stride": 0}], "stride"),
+        ([LAYER | {"padding": [1, 1, 1]}], "one integer or 2"),
+        ([LAYER | {"groups": 3}], "groups"),
+        ([LAYER | {"transposed": "no"}], "true or false"),
+        ([LAYER | {"output_padding": 1}], "transposed"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_in_a_file_is_named(read, content, text):
+    with pytest.raises(BenchError, match=text):
+        read(content)
+
+
+def test_selection_by_name_part_pattern_and_family():
+    def names(*filters):
+        return [layer.name for layer in select(read_layers(), *filters)]
+
+    assert names(["mobilenet-dw"], []) == ["mobilenet-dw"]
+    assert names(["mobilenet"], ["depthwise"]) == ["mobilenet-dw", "mobilenet-dw-s2"]
+    assert names(["unet*-up", "lenet"], []) == ["unet-up", "unet3d-up", "lenet"]
+    with pytest.raises(BenchError, match="both"):
+        names(["lenet"], ["dense"])
+
+
+def test_drawn_layers_are_seeded_and_of_every_kind():
+    layers = draw_layers(80, seed=1)
+    assert layers[:20] == draw_layers(20, seed=1) != draw_layers(20, seed=2)
+    assert {layer.family for layer in layers} == set(FAMILIES)
+    assert {layer.dims for layer in layers} == {1, 2, 3}
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_multiplications_leave_out_the_padding(read, transposed):
+    options = {"stride": 2, "padding": 3, "dilation": 3, "groups": 2, "transposed": transposed}
+    (layer,) = read([{"input": [2, 4, 9, 5], "weight": [4, 2, 3, 2], **options}])
+    reference = Reference(Case(layer.input, layer.weight, **options))
+    assert (
+        layer.multiplications == reference.forward(*map(np.ones, (layer.input, layer.weight))).sum()
+    )

@@ -1,0 +1,102 @@
+"""The method: turns, statistics, checks and targets. Nothing here depends on real time."""
+
+import platform
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from convgen.bench import checks, passes, peer, targets
+from convgen.bench.layer_files import read_layers
+from convgen.bench.layers import Layer
+from convgen.bench.networks import MODELS
+from convgen.bench.results import Result, Settings
+from convgen.bench.timing import race
+from convgen.bench.training import Steps
+
+
+def test_sides_take_turns_and_an_outlier_does_not_decide():
+    order, times = [], {"a": iter([9, 1, 2, 50, 2, 3]), "b": iter([9, 4, 4, 4, 1, 70])}
+
+    def stopwatch(call, repeats):
+        order.append(call())
+        return next(times[order[-1]])
+
+    assert race([lambda: "a", lambda: "b"], 0, stopwatch=stopwatch) == [2, 4]
+    assert "".join(order) == "ab" * 6
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_freed_memory_causes_no_further_page_faults():
+    script = """
+import resource
+from convgen.bench.timing import keep_freed_memory
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    b"x" * (size << 20)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+size = 64
+usual = min(faults(), faults())
+assert keep_freed_memory()
+assert min(faults(), faults()) * 10 < usual
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_pytorch_keeps_one_dimensional_channels_last_operands():
+    layer = Layer("", "", (2, 16, 50), (16, 16, 3), (1,), (1,), (1,), (0,))
+    tensors = passes.make_operands(layer, "last", "float32", "backward").map(peer.as_tensor)
+    grad_input, _ = peer.their_pass(layer, "backward", "last", tensors)()
+    assert grad_input.is_contiguous(memory_format=torch.channels_last)
+    assert not grad_input.is_contiguous()
+
+
+@pytest.mark.parametrize("wrong", [1e-3, np.nan, np.inf])
+def test_one_wrong_element_is_an_error(wrong):
+    exact = np.ones((3, 4))
+    result = exact.astype(np.float32)
+    assert checks.largest_error([result, result], [exact, exact]) == 0
+    result[1, 2] += wrong
+    assert checks.largest_error([exact, result], [exact, exact]) > checks.BOUNDS["float32"]
+
+
+def summary(results, **settings):
+    return {each.name: each for each in targets.summarise(results, Settings(**settings))}
+
+
+def test_families_are_geometric_means_beside_their_targets():
+    layer = read_layers()[0]
+    results = [Result(layer, "first", 1, 8, tasks=(64, 31)), Result(layer, "last", 2, 1)]
+    figure = summary(results)["dense-3"]
+    assert (figure.value, figure.target, figure.met) == (pytest.approx(2), 2.2, False)
+    assert summary(results, isa="avx2")["dense-3"].met
+    assert summary(results, against="backward")["dense-3"].value == pytest.approx(0.5)
+    assert summary(results, against="one-thread", threads=2)["dense-3"].target == 1.8
+    assert summary(results)["worst layer"].note == f"{layer.name} (last)"
+    assert summary(results)["too few tasks for 32 threads"].note == f"{layer.name} (first)"
+
+
+def test_a_layer_near_a_limit_does_not_lose():
+    slower = Result(read_layers()[0], "first", 2, 1, peak_share=0.8, bandwidth_share=0.1)
+    assert targets.loses(slower)
+    assert not targets.loses(replace(slower, bandwidth_share=0.9))
+    assert not targets.loses(replace(slower, seconds=1))
+
+
+@pytest.mark.parametrize(("last", "follows"), [(1.001, True), (2, False), (np.nan, False)])
+def test_a_loss_curve_that_parts_is_noticed(last, follows):
+    assert Steps("", "", 1, 1, (3, 2, last), (3, 2, 1.0), 0).follows == follows
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [("resnet-50", 25_557_032), ("mobilenet-v2", 3_504_872), ("convnext-t", 28_589_128)],
+)
+def test_networks_have_their_published_sizes(name, parameters):
+    with torch.device("meta"):
+        assert sum(each.numel() for each in MODELS[name].build().parameters()) == parameters
