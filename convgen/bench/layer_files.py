@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
 import json
+import sys
 from dataclasses import fields, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -63,9 +66,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _layer(entry: object, default_name: str) -> Layer:
     if not isinstance(entry, dict):
         raise TypeError(f"expected an object as in {_EXAMPLE}, got {json.dumps(entry)}")
-    # A misspelt key would silently measure another layer than the one that was meant.
-    if unknown := [key for key in entry if key not in _KEYS]:
-        raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(_KEYS)}")
+    _check_keys(entry)
     given = {key: value for key, value in entry.items() if value is not None}
     input_shape, weight_shape = _shape(given, "input"), _shape(given, "weight")
     if len(input_shape) != len(weight_shape):
@@ -78,7 +79,7 @@ def _layer(entry: object, default_name: str) -> Layer:
         raise ValueError(f"transposed must be true or false, got {json.dumps(transposed)}")
     dims = len(weight_shape) - 2
     layer = Layer(
-        name=str(given.get("name", default_name)),
+        name=_text(given.get("name", "")) or default_name,
         family="",
         input=input_shape,
         weight=weight_shape,
@@ -92,7 +93,26 @@ def _layer(entry: object, default_name: str) -> Layer:
     if any(layer.output_padding) and not transposed:
         raise ValueError('output_padding needs "transposed": true')
     _ = layer.output  # Conv names whatever is wrong with the geometry.
-    return replace(layer, family=str(given.get("family") or family_of(layer)))
+    return replace(layer, family=_text(given.get("family", "")) or family_of(layer))
+
+
+def _check_keys(entry: dict[str, Any]) -> None:
+    """Ignoring a misspelt key would measure another layer than the one that was meant."""
+    for key in entry:
+        if key in _KEYS:
+            continue
+        if close := difflib.get_close_matches(key.lower(), _KEYS, 1):
+            raise ValueError(f"unknown key {key!r}; the nearest one is {close[0]!r}")
+        _note_ignored(key)
+
+
+@cache
+def _note_ignored(key: str) -> None:
+    print(f"Ignoring the key {key!r}; a layer has {', '.join(_KEYS)}.", file=sys.stderr)
+
+
+def _text(value: object) -> str:
+    return "".join(filter(str.isprintable, str(value))).strip()
 
 
 def _shape(entry: dict[str, Any], key: str) -> Shape:

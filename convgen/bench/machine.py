@@ -18,6 +18,7 @@ from convgen.bench.layers import BenchError
 from convgen.bench.passes import aligned_empty
 from convgen.bench.timing import race
 from convgen.codegen.rendering import Unit
+from convgen.runtime.layer import MAX_THREADS
 from convgen.spec import Spec
 from convgen.toolchain import builder, cc, host
 
@@ -57,10 +58,12 @@ def hold_to_isa(name: str) -> None:
     os.environ.update(zip(_PYTORCH_VARIABLES, _PYTORCH_ISAS.get(name, ()), strict=False))
 
 
-def default_threads() -> int:
-    """The thread count that OpenMP would choose."""
+def thread_count(asked: int | None) -> int:
+    """The count that was asked for, or else the one that OpenMP would choose."""
+    if asked and asked > MAX_THREADS:
+        raise BenchError(f"--threads is {asked}, but must be at most {MAX_THREADS}")
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(setting) if setting.isdecimal() and int(setting) else host.cores()
+    return asked or (int(setting) if setting.isdecimal() else 0) or host.cores()
 
 
 def processor() -> str:

@@ -112,7 +112,7 @@ def bench(
         dtype=dtype,
         algorithm=algorithm,
         isa=isa,
-        threads=threads or machine.default_threads(),
+        threads=machine.thread_count(threads),
         seconds=seconds,
         statistic=statistic,
     )

@@ -22,14 +22,12 @@ _DESCRIPTION = (None, None, None)
 
 def differentiable(term: Term) -> Tensor:
     """Compute a term, and record its history."""
-    result: Tensor
-    if torch.compiler.is_compiling():
+    traced = torch.compiler.is_compiling()
+    if traced and (torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0):
         # The bare operator can be traced, but would silently drop forward mode's tangents.
-        if not torch._C._are_functorch_transforms_active() and forward_ad._current_level < 0:
-            result = operator(*term)
-            return result
         torch._dynamo.graph_break()
-    result = _eagerly(term)
+        traced = False
+    result: Tensor = operator(*term) if traced else _eagerly(term)
     return result
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,11 +45,9 @@ class _Switch:
         if self.algorithm is not None:
             return
         self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for operator, key, kernel in overrides.kernels():
-                self._library.impl(operator, kernel, key)
-                self._recent_kernels.append(_internals.stock_kernel(operator, key))
+        for operator, key, kernel in overrides.kernels():
+            self._library.impl(operator, kernel, key)
+            self._recent_kernels.append(_internals.stock_kernel(operator, key))
 
 
 _switch = _Switch()

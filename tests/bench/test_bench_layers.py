@@ -82,6 +82,11 @@ def test_a_mistake_in_a_file_is_named(read, content, text):
         read(content)
 
 
+def test_an_unrelated_key_is_ignored_with_a_note(read, capsys):
+    assert read([LAYER | {"remarks": "slow", "name": " größe\0"}] * 2) == read([LAYER] * 2)
+    assert capsys.readouterr().err.count("'remarks'") == 1
+
+
 def test_selection_by_name_part_pattern_and_family():
     def names(*filters):
         return [layer.name for layer in select(read_layers(), *filters)]
