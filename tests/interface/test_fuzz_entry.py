@@ -19,7 +19,7 @@ FLAGS = ["-g", "-O1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-reco
 
 
 def build_fuzzer(folder, dims):
-    spec = Spec("conv", dims, isas=(best_isa(),), openmp=False)
+    spec = Spec("conv", dims, isas=(best_isa().name,), openmp=False)
     sources = kernels(spec) + interface(spec)
     for path, text in sources.files.items():
         (folder / path).parent.mkdir(exist_ok=True)
