@@ -1,0 +1,117 @@
+"""The CPU target: C with OpenMP and GCC's vector extensions.
+
+There is one translation unit per element type, instruction set and family of passes. It is a list
+of includes: the machine's register-level code, then planning and loops that all machines share.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from convgen.codegen.cpu import shuffles
+from convgen.codegen.cpu.codelets import OUTPUTS, TAPS, codelets
+from convgen.codegen.cpu.machine import Machine
+from convgen.codegen.rendering import Sources, Unit, render
+from convgen.isa import ISAS
+from convgen.spec import Spec
+
+__all__ = ["kernels"]
+
+_CORE = ("layer", "sums", "multiply", "move", "window", "schedule", "borders", "choose")
+_MAX_WINOGRAD_DIMS = 3
+
+
+@dataclass(frozen=True)
+class Family:
+    """Passes that share their kernels."""
+
+    name: str
+    results: tuple[str, ...]
+    register_code: tuple[str, ...]
+    support: tuple[str, ...]
+    transforms: tuple[str, ...]
+
+
+FAMILIES = (
+    Family(
+        "gather",
+        results=("g", "x"),
+        register_code=("strips",),
+        support=("gather/phases", "gather/panels", "gather/fold"),
+        transforms=("spread_source", "spread_filter", "collect_result"),
+    ),
+    Family(
+        "weight",
+        results=("w", "bias"),
+        register_code=("tap_sums", "dots"),
+        support=("weight/splits",),
+        transforms=("spread_source", "collect_filter", "spread_result"),
+    ),
+)
+
+
+def _engines(spec: Spec, family: Family) -> list[str]:
+    """The kernels that the planner chooses from; the first can run any problem."""
+    engines = ["dense", "planar", "depthwise"]
+    if spec.dims <= _MAX_WINOGRAD_DIMS and spec.algorithm != "direct":
+        engines.append("winograd")
+    return [*engines, "bias"] if family.name == "weight" else engines
+
+
+def _shared_files(spec: Spec, family: Family) -> dict[str, str]:
+    """What the family's units include after their machine's code, in order."""
+    engines = _engines(spec, family)
+    values: dict[str, object] = {"engines": engines}
+    stems = [*(f"core/{stem}" for stem in _CORE), *family.support]
+    files = {f"{stem}.h": render(f"c/{stem}.h.j2", spec, **values) for stem in stems}
+    if "winograd" in engines:
+        distinct, table = codelets(family.transforms)
+        files["winograd/transform.h"] = render("c/winograd/transform.h.j2", spec)
+        files[f"winograd/{family.name}_codelets.h"] = render(
+            "c/winograd/codelets.h.j2", spec, codelets=distinct, table=table
+        )
+        files["winograd/tiling.h"] = render(
+            "c/winograd/tiling.h.j2", spec, outputs=OUTPUTS, taps=TAPS
+        )
+    for stem in (*engines, "passes"):
+        files[f"{family.name}/{stem}.h"] = render(f"c/{family.name}/{stem}.h.j2", spec, **values)
+    return files
+
+
+def _machine_files(spec: Spec, family: Family, machine: Machine) -> dict[str, str]:
+    part = 16 // machine.real_bytes
+    network, columns = shuffles.transposition(machine.lanes, part)
+    inner_taps = spec.kernel_size[-1] if spec.kernel_size else machine.strip_taps
+    values = {
+        "machine": machine,
+        "patterns": shuffles.patterns(machine.lanes, part),
+        "network": network,
+        "columns": columns,
+        "widths": range(1, min(inner_taps, machine.strip_taps) + 1),
+    }
+    return {
+        f"{machine.name}/{stem}.h": render(f"c/machine/{stem}.h.j2", spec, **values)
+        for stem in ("vector", "elements", "transpose", "tiles", *family.register_code)
+    }
+
+
+def kernels(spec: Spec) -> Sources:
+    """The sources that define the functions of `form.h` for the CPU."""
+    families = [family for family in FAMILIES if spec.results & set(family.results)]
+    isas = [isa for isa in ISAS.values() if isa.name in spec.isas]
+    machines = {dtype: [Machine(dtype, isa) for isa in isas] for dtype in spec.kernel_dtypes}
+    files = {"dispatch.c": render("c/dispatch.c.j2", spec, families=families, machines=machines)}
+    units = []
+    for family in families:
+        shared = _shared_files(spec, family)
+        for machine in (machine for group in machines.values() for machine in group):
+            included = _machine_files(spec, family, machine) | shared
+            path = f"{family.name}_{machine.name}.c"
+            files |= included
+            files[path] = render(
+                "c/unit.c.j2", spec, family=family, machine=machine, includes=list(included)
+            )
+            units.append(Unit(f"src/{path}", machine.isa.flags))
+    return Sources(
+        {f"src/{path}": text for path, text in files.items()}, (*units, Unit("src/dispatch.c"))
+    )

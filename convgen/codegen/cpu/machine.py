@@ -1,0 +1,100 @@
+"""Register tiles: the numbers that follow from an element type and an instruction set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from convgen.isa import Isa
+from convgen.spec import DTYPE_SUFFIXES
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A block of sums that stays in registers."""
+
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the kernels of one element type and one instruction set are built from."""
+
+    dtype: str
+    isa: Isa
+
+    @property
+    def name(self) -> str:
+        return f"{DTYPE_SUFFIXES[self.dtype]}_{self.isa.name}"
+
+    @property
+    def half(self) -> bool:
+        return self.dtype in ("float16", "bfloat16")
+
+    @property
+    def real_bytes(self) -> int:
+        """The size of the type that sums are kept in."""
+        return 8 if self.dtype == "float64" else 4
+
+    @property
+    def lanes(self) -> int:
+        return self.isa.vector_bytes // self.real_bytes
+
+    @property
+    def _roomy(self) -> bool:
+        return self.isa.registers >= 32
+
+    @property
+    def panel_vectors(self) -> int:
+        """The width of the micro-kernel's main tile."""
+        return 4 if self._roomy else 2
+
+    @property
+    def tile_heights(self) -> dict[int, tuple[int, ...]]:
+        """The micro-kernel's row counts for each width in vectors, tallest first.
+
+        The widest tile serves one or two rows, which would leave a panel's sums waiting on each
+        other.
+        """
+        narrow = (8, 4, 3, 2, 1)
+        heights: dict[int, tuple[int, ...]] = dict.fromkeys(range(1, self.panel_vectors), narrow)
+        heights[self.panel_vectors] = (6, 5, 4, 3, 2, 1)
+        heights[2 * self.panel_vectors] = (2, 1)
+        return heights
+
+    @property
+    def many_rows(self) -> int:
+        """From this many rows on, the tallest tile comes next."""
+        return max(heights[0] for heights in self.tile_heights.values()) + 1
+
+    def next_height(self, width: int, left: int) -> int:
+        """The tile that takes the next of `left` rows. Two middling ones beat a sliver."""
+        heights = self.tile_heights[width]
+        if heights[0] < left < self.many_rows:
+            left = (left + 1) // 2
+        return next(height for height in heights if height <= left)
+
+    @property
+    def strips(self) -> tuple[int, ...]:
+        """How many neighbouring results the depthwise kernel sums at once, longest first."""
+        return (14, 8) if self._roomy else (10, 7)
+
+    @property
+    def strip_taps(self) -> int:
+        """How many neighbouring taps the depthwise kernels hold in registers."""
+        return 7 if self._roomy else 4
+
+    @property
+    def weight_strip(self) -> int:
+        """How many neighbouring positions the depthwise weight gradient reads at once."""
+        return 8 if self._roomy else 7
+
+    def sum_sets(self, taps: int) -> int:
+        """Sets of sums for `taps` taps of that gradient: enough to hide an addition's latency."""
+        return min(4, max(1, (12 if self._roomy else 8) // taps))
+
+    @property
+    def dot_tiles(self) -> tuple[Tile, ...]:
+        """The planar weight gradient's tiles, by rising row count."""
+        columns = (9, 9, 6, 6) if self._roomy else (9, 5, 3)
+        return tuple(Tile(rows + 1, count) for rows, count in enumerate(columns))
