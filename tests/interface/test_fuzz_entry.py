@@ -26,7 +26,9 @@ def build_fuzzer(folder, dims):
         (folder / path).write_text(text)
     objects = [f"{number}.o" for number in range(len(sources.units))]
     for unit, output in zip(sources.units, objects, strict=True):
-        command = ["clang", *FLAGS, *unit.flags, "-c", unit.path, "-o", output]
+        # Tracing comparisons helps to get past the checks, but only slows the kernels' loops.
+        tracing = [] if unit.path == "src/entry.c" else ["-fno-sanitize-coverage=trace-cmp"]
+        command = ["clang", *FLAGS, *tracing, *unit.flags, "-c", unit.path, "-o", output]
         subprocess.run(command, cwd=folder, check=True)
     harness = Path(__file__).with_name("fuzz_entry.c")
     subprocess.run(
