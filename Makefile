@@ -4,8 +4,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --disable-pip-version-check
 
-# Two workers suit two cores: a test spends most of its time waiting for one compiler.
-PYTEST_FLAGS ?= -n 2 --dist loadgroup
+# With two workers the cores are shared, so `test` tells idle OpenMP threads not to spin.
+PYTEST_FLAGS ?= -n 2 --dist loadfile
 
 SAMPLE = --name sample --dims 1 --grad input --no-transposed --algorithm direct --isa avx2
 
@@ -23,13 +23,20 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/train_digits.py
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -m "slow and not gpu"
 
+# Without PyTorch's allocator, each array is an allocation whose ends the sanitizer knows.
 test-gpu: $(VENV)/.dev
 	$(BIN)/python -m pytest -m gpu
+	@command -v compute-sanitizer >/dev/null || { echo "compute-sanitizer is not installed: skipped"; exit 0; }; \
+	export CONVGEN_TEST_CACHE_DIR="$$PWD/$(VENV)/gpu-kernels" PYTORCH_NO_CUDA_MEMORY_CACHING=1; \
+	for tool in memcheck racecheck synccheck; do \
+	    compute-sanitizer --tool $$tool --error-exitcode 1 --target-processes application-only \
+	        $(BIN)/python -m pytest -m gpu tests/cuda/test_cuda_kernels.py || exit 1; \
+	done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -29,6 +29,7 @@ _PACKAGES = frozenset(
 _C_NAMES = frozenset(
     {"c", "m", "dl", "rt", "gcc", "gomp", "omp", "pthread", "cuda", "cudart", "features"}
     | {"float", "limits", "stdbool", "stddef", "stdint", "stdio", "stdlib", "unistd"}
+    | {"make", "tell", "transposed"}  # as prefixes, these spell names that the sources use
 )
 
 
@@ -91,7 +92,7 @@ def _check_name(name: str) -> None:
     elif name in sys.stdlib_module_names or name in _PACKAGES:
         reason = "it would hide the Python module of that name"
     elif name in _C_NAMES:
-        reason = "it would hide the C header or library of that name"
+        reason = "it would collide with a C header, library or function"
     else:
         return
     raise ValueError(f"--name is {name!r}, but {reason}; a name such as my_conv works")

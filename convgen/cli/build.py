@@ -29,6 +29,7 @@ _ALGORITHMS = ("auto", "direct", "winograd")
 _DTYPES = (*DTYPE_SUFFIXES, *COMPLEX_PARTS)
 _LIST_FLAGS = ("--dtype", "--grad", "--isa", "--arch")
 _MAX_DIMS = 6
+_MAX_WINOGRAD_DIMS = 3
 _MAX_TAPS = 2**20
 _OLDEST_ARCH = 75
 
@@ -77,7 +78,7 @@ def build(
     stride: Annotated[str | None, _geometry_option("stride")] = None,
     dilation: Annotated[str | None, _geometry_option("dilation")] = None,
     algorithm: Annotated[
-        str, typer.Option(metavar="|".join(_ALGORITHMS), help="auto holds both of the others.")
+        str, typer.Option(metavar="|".join(_ALGORITHMS), help="direct leaves Winograd out.")
     ] = "auto",
     isa: Annotated[
         list[str] | None,
@@ -104,6 +105,10 @@ def build(
     if not out:
         raise ValueError("--out is empty; give a folder, such as generated or .")
     _check_target(target, algorithm, isa=isa, arch=arch, emulate=emulate)
+    if algorithm == "winograd" and (target != "cpu" or dims > _MAX_WINOGRAD_DIMS):
+        raise ValueError(
+            f"--algorithm winograd needs --target cpu and --dims 1 to {_MAX_WINOGRAD_DIMS}"
+        )
     on_cpu = target == "cpu"
     spec = Spec(
         name=f"conv{dims}d_{target}" if name is None else name,
@@ -140,8 +145,6 @@ def _check_target(target: str, algorithm: str, **flags: object) -> None:
     for flag, needs in (("isa", "cpu"), ("arch", "cuda"), ("emulate", "cuda")):
         if flags[flag] and target != needs:
             raise ValueError(f"--{flag} needs --target {needs}, but the target is {target}")
-    if algorithm == "winograd" and target != "cpu":
-        raise ValueError(f"--algorithm winograd needs --target cpu, but the target is {target}")
 
 
 def _variants(grads: tuple[str, ...], transposed: bool | None) -> tuple[Variant, ...]:

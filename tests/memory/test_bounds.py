@@ -1,0 +1,72 @@
+"""No kernel touches a byte outside its arrays, or writes to an operand."""
+
+import shutil
+
+import pytest
+from support import Case, check_case, random_case
+from support.remote import Crashed, Remote
+
+from convgen.toolchain import host
+
+SANITIZED = "gcc -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+PLAIN = Case((2, 3, 5, 5), (4, 3, 3, 3))
+ISAS = [isa.name for isa in host.runnable_isas()]
+
+needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+
+
+def random_cases(dims, dtype, count):
+    """Most are small, and every fourth has channels for several tiles."""
+    for seed in range(count):
+        yield random_case(seed, dims, dtype=dtype, channels=70 if seed % 4 == 3 else 20)
+
+
+@pytest.mark.parametrize("guard_end", [True, False], ids=["end", "start"])
+@pytest.mark.parametrize(("dims", "dtype"), [(1, "float32"), (2, "float32"), (3, "float32")])
+def test_arrays_against_a_guard_page(tmp_path, dims, dtype, guard_end):
+    with Remote(tmp_path) as remote:
+        remote.guard_end = guard_end
+        for case in random_cases(dims, dtype, 24):
+            remote.check_every_kernel(case, threads=1)
+    assert len(remote.kernels) >= 5
+
+
+def test_the_guard_page_catches_one_element_too_many(tmp_path):
+    with Remote(tmp_path) as remote, pytest.raises(Crashed, match="status -"):
+        remote.missing_bytes = 4
+        check_case(remote.Conv, PLAIN, ["forward"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
+def test_guard_pages_for_every_build(tmp_path, isa, dtype):
+    with Remote(tmp_path, isas=(isa,)) as remote:
+        for index, case in enumerate(random_cases(2, dtype, 60)):
+            remote.guard_end = index % 3 > 0
+            remote.check_every_kernel(case, threads=1 + index % 2)
+
+
+@pytest.mark.slow
+@needs_gcc
+@pytest.mark.parametrize(
+    ("dims", "dtype", "isa"),
+    [
+        (1, "float64", ISAS[-1]),
+        (2, "float32", ISAS[0]),
+        (3, "float16", ISAS[len(ISAS) // 2]),
+        (4, "bfloat16", ISAS[0]),
+    ],
+)
+def test_random_cases_under_sanitizers(tmp_path, dims, dtype, isa):
+    with Remote(tmp_path, SANITIZED, isas=(isa,)) as remote:
+        for index, case in enumerate(random_cases(dims, dtype, 100)):
+            remote.check_every_kernel(case, threads=1 + index % 3)
+
+
+@pytest.mark.slow
+@needs_gcc
+def test_the_sanitizer_catches_one_element_too_many(tmp_path):
+    with Remote(tmp_path, SANITIZED) as remote, pytest.raises(Crashed, match="buffer-overflow"):
+        remote.missing_bytes = 4
+        check_case(remote.Conv, PLAIN, ["forward"])
