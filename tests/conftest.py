@@ -6,6 +6,9 @@ import tempfile
 
 from hypothesis import HealthCheck, settings
 
+# Tests run side by side on few cores, where OpenMP's spinning threads would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
