@@ -29,10 +29,11 @@ test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -m "slow and not gpu"
 
 # Without PyTorch's allocator, each array is an allocation whose ends the sanitizer knows.
+test-gpu: export CONVGEN_TEST_CACHE_DIR ?= $(abspath $(VENV))/gpu-kernels
 test-gpu: $(VENV)/.dev
 	$(BIN)/python -m pytest -m gpu
 	@command -v compute-sanitizer >/dev/null || { echo "compute-sanitizer is not installed: skipped"; exit 0; }; \
-	export CONVGEN_TEST_CACHE_DIR="$$PWD/$(VENV)/gpu-kernels" PYTORCH_NO_CUDA_MEMORY_CACHING=1; \
+	export PYTORCH_NO_CUDA_MEMORY_CACHING=1; \
 	for tool in memcheck racecheck synccheck; do \
 	    compute-sanitizer --tool $$tool --error-exitcode 1 --target-processes application-only \
 	        $(BIN)/python -m pytest -m gpu tests/cuda/test_cuda_kernels.py || exit 1; \

@@ -28,7 +28,7 @@ class Tile:
 
 _TENSOR_CORE_TILES = (
     Tile("large", 128, 128, 64, 32, 1.0),
-    Tile("small", 128, 64, 32, 32, 1.3),
+    Tile("small", 128, 64, 64, 32, 1.2),
     Tile("thin", 128, 32, 32, 32, 1.8),
 )
 TILES = {
