@@ -54,6 +54,7 @@ def measure_startup(settings: Settings) -> list[Figure]:
         "forward": lambda: conv.forward(x, w),
         "grad_input": lambda: conv.grad_input(x.shape, w, x),
         "grad_weight": lambda: conv.grad_weight(x, w.shape, x),
+        "backward": lambda: conv.backward(x, w, x, mask=(True, True, False)),
     }
     tiny = zip(calls, race(list(calls.values()), settings.seconds), strict=True)
     shapes = f"input {x.shape}, weight {w.shape}"

@@ -176,7 +176,7 @@ def test_specialised_modules_and_the_build_time(bench, file):
 @pytest.mark.slow
 def test_startup(bench):
     cold, other_sizes, warm, *tiny = findings(bench("--startup", "--json"))["summary"]
-    assert [figure["target"] for figure in (cold, warm, *tiny)] == [4, 0.3, 15, 15, 15]
+    assert [figure["target"] for figure in (cold, warm, *tiny)] == [4, 0.3] + [15] * 4
     assert other_sizes["value"] > 0
 
 

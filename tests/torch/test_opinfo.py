@@ -65,8 +65,9 @@ def test_samples_agree(opinfos, name, dtype, ran, agree):
 def test_samples_pass_gradcheck_and_gradgradcheck(opinfos, name, fast, ran):
     convgen.torch.enable()
     for function, tensors in samples(opinfos[name], torch.float64):
-        if not fast and sum(each.numel() for each in tensors) > 1000:
-            continue
+        if not fast and sum(each.numel() for each in (*tensors, function(*tensors))) > 300:
+            continue  # whole Jacobians of the larger samples take many minutes
+        convgen.torch.report(clear=True)
         assert gradcheck(
             function, tensors, fast_mode=fast, check_forward_ad=True, check_batched_grad=True
         )

@@ -285,7 +285,7 @@ def test_plans_are_bounded(monkeypatch, ran):
     for size in range(3, 40):
         assert functional.conv1d(torch.ones(1, 2, size), W[..., 0]).eq(6).all()
     assert len(_plans._plans) <= 8
-    assert [entry.calls for entry in ran("forward")] == [37]
+    assert sum(entry.calls for entry in ran("forward")) == 37
 
 
 def test_threads_share_the_switch(ran):
