@@ -51,9 +51,11 @@ class Stacked:
             layouts = slab.step.layouts
             rows = (slab.samples, slice(None), slab.input_rows)
             inputs = _stack(device, (first[rows], second[rows]), 1, problem.groups, layouts[0])
-            output = device.empty(layouts[-1])
+            place = result[slab.samples, :, slab.output_rows]
+            output = place if layouts[-1].has_strides(place.strides) else device.empty(layouts[-1])
             slab.step.write(device, [inputs, weights, bias, output])
-            device.assign(result[slab.samples, :, slab.output_rows], output)
+            if output is not place:
+                device.assign(place, output)
 
 
 def stacked(problem: Problem, forward: Callable[[Problem], Real]) -> Stacked:

@@ -116,3 +116,15 @@ def test_half_precision_double_backward_in_slabs(elements, monkeypatch):
     monkeypatch.setattr(runtime_conv, "_plans", {})
     for seed in range(60):
         check_case(Conv, random_case(seed, 2, dtype="float16", channels=3), ["double"])
+
+
+def test_slabs_of_a_causal_layer_do_not_look_ahead(monkeypatch):
+    monkeypatch.setattr(stacking, "SLAB_ELEMENTS", 1 << 17)
+    monkeypatch.setattr(runtime_conv, "_plans", {})
+    case = Case((1, 64, 60, 40), (64, 64, 3, 3), padding=((2, 0), (1, 1)), dtype="float16")
+    x, w, _, g = case.arrays()
+    for row in (29, 30):
+        spoiled = x.copy()
+        spoiled[:, :, row] = np.nan
+        results = Conv(**case.options).double_backward(x, w, g, spoiled, w, mask=(0, 0, 1))
+        assert np.isfinite(results.grad_output[:, :, :row]).all()
