@@ -17,7 +17,17 @@ from convgen.spec import Spec
 
 __all__ = ["kernels"]
 
-_CORE = ("layer", "sums", "multiply", "move", "window", "schedule", "borders", "choose")
+_CORE = (
+    "layer",
+    "sums",
+    "move",
+    "window",
+    "lookahead",
+    "multiply",
+    "schedule",
+    "borders",
+    "choose",
+)
 _MAX_WINOGRAD_DIMS = 3
 
 

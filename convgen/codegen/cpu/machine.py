@@ -62,6 +62,11 @@ class Machine:
         heights[2 * self.panel_vectors] = (2, 1)
         return heights
 
+    @staticmethod
+    def fetches(height: int, width: int) -> bool:
+        """Whether a tile has enough arithmetic to hide a prefetch in each step."""
+        return height * width >= 12
+
     @property
     def many_rows(self) -> int:
         """From this many rows on, the tallest tile comes next."""

@@ -1,0 +1,104 @@
+"""Each kernel against the reference, whether or not the planner would pick it."""
+
+import random
+
+import pytest
+from candidates import check_all_kernels
+from support import Case, random_case
+
+from convgen.codegen.cpu.machine import Machine
+from convgen.toolchain import host
+
+GATHERS = ("dense", "dense, streaming", "planar", "depthwise", "winograd", "winograd, streaming")
+EVERY_KERNEL = {
+    *((grad, kernel) for grad in ("forward", "input") for kernel in GATHERS),
+    *(("weight", kernel) for kernel in ("dense", "planar", "depthwise", "winograd")),
+}
+ORDERS = pytest.mark.parametrize("last", [(False,) * 3, (True,) * 3], ids=["first", "last"])
+MACHINE = Machine("float32", host.best_isa())
+
+
+def around(*edges):
+    return sorted({size for edge in edges for size in (edge - 1, edge, edge + 1) if size > 0})
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_random_cases_reach_every_kernel(dims):
+    ran = set()
+    for seed in range(60):
+        channels = (5, 20, 40)[seed % 3] if dims < 3 else (5, 20)[seed % 2]
+        ran |= check_all_kernels(random_case(seed, dims, channels=channels))
+    heavy = (150, 130, *{1: (4,), 2: (3, 2), 3: (2, 2, 3)}[dims])
+    ran |= check_all_kernels(Case((2, 130, *(6,) * dims), heavy, padding=1))
+    assert ran == EVERY_KERNEL
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
+def test_random_cases_in_the_other_types(dtype):
+    for seed in range(40):
+        check_all_kernels(random_case(seed, 2, dtype=dtype))
+
+
+@ORDERS
+def test_channel_counts_around_vectors_and_panels(last):
+    lanes = MACHINE.lanes
+    counts = around(2, *(lanes * n for n in range(1, 2 * MACHINE.panel_vectors + 2)))
+    for count, other in zip(counts, reversed(counts), strict=True):
+        check_all_kernels(Case((1, count, 5, 9), (other, count, 3, 2), padding=1, last=last))
+
+
+@ORDERS
+def test_every_tile_of_the_micro_kernel(last):
+    for width in MACHINE.tile_heights:
+        for rows in range(1, MACHINE.many_rows + 2):
+            channels = width * MACHINE.lanes
+            check_all_kernels(Case((1, 3, rows), (channels, 3, 1), last=last))
+            check_all_kernels(Case((1, rows, channels), (2, rows, 1), last=last))
+
+
+@ORDERS
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise_around_strips(last, stride):
+    sizes = around(*MACHINE.strips, MACHINE.weight_strip, sum(MACHINE.strips))
+    for number, size in enumerate(sizes):
+        for taps in range(1, 2 * MACHINE.strip_taps + 2):
+            groups = (2 * MACHINE.lanes, MACHINE.lanes + 1)[(number + taps) % 2]
+            shapes = (1, groups, size * stride), (groups, 1, taps)
+            check_all_kernels(Case(*shapes, stride, "same", groups=groups, last=last))
+
+
+@ORDERS
+def test_winograd_tiles_for_each_stride_and_padding(last):
+    rng = random.Random(0)
+    for taps in range(2, 10):
+        for stride in range(1, min(taps, 4) + 1):
+            for before in range(stride + 1):
+                shapes = (2, 16, rng.randint(taps, 40)), (16, 16, taps)
+                ran = check_all_kernels(Case(*shapes, stride, [(before, 1)], last=last))
+                assert ("input", "winograd") in ran
+
+
+LARGE = {
+    "dense": Case((2, 48, 50, 70), (32, 48, 3, 3), padding=1),
+    "pointwise": Case((3, 96, 40, 60), (80, 96, 1, 1)),
+    "shortcut": Case((2, 64, 61, 63), (96, 64, 1, 1), stride=2),
+    "heavy": Case((3, 200, 15, 13), (176, 200, 3, 3), stride=(2, 1), padding=1),
+    "dilated": Case((1, 32, 70, 70), (32, 32, 3, 3), padding=12, dilation=12),
+    "very dilated": Case((2, 32, 9000), (16, 32, 3), padding=1000, dilation=1000),
+    "dilated with a stride": Case((1, 32, 30000), (16, 32, 3), stride=3, dilation=4001),
+    "upsampling": Case((2, 64, 700), (64, 32, 16), stride=8, padding=4, transposed=True),
+    "stem": Case((2, 3, 150, 170), (40, 3, 7, 7), stride=2, padding=3),
+    "head": Case((1, 40, 20, 30, 40), (2, 40, 3, 3, 3), padding=1),
+    "patches": Case((2, 3, 96, 96), (24, 3, 16, 16), stride=16),
+    "groups": Case((2, 96, 50, 60), (96, 4, 3, 3), padding=1, groups=24),
+    "depthwise": Case((2, 48, 90, 100), (48, 1, 3, 3), padding=1, groups=48),
+    "depthwise, wide": Case((1, 300, 30, 40), (300, 1, 5, 5), stride=2, padding=2, groups=300),
+    "depthwise, large": Case((1, 16, 40, 40), (16, 1, 19, 17), padding=8, groups=16),
+    "reflected": Case((2, 16, 90, 110), (16, 16, 3, 3), padding=2, padding_mode="reflect"),
+}
+
+
+@ORDERS
+@pytest.mark.parametrize("name", LARGE)
+def test_problems_of_many_tasks(name, last):
+    check_all_kernels(Case(**vars(LARGE[name]) | {"last": last}), threads=3)

@@ -1,0 +1,51 @@
+"""What the planner promises: the same bits however work is cut, and enough tasks."""
+
+import numpy as np
+import pytest
+from candidates import candidates
+from support import Case, in_order, plan_of
+from test_every_kernel import LARGE
+
+import convgen
+from convgen.bench.layer_files import read_layers
+
+
+def run(conv, grad, x, w, g, out=None):
+    if grad == "forward":
+        return conv.forward(x, w, out=out)
+    if grad == "input":
+        return conv.grad_input(x.shape, w, g, out=out)
+    return conv.grad_weight(x, w.shape, g, out=out)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("name", LARGE)
+def test_the_bits_depend_on_neither_the_threads_nor_the_results_order(name, last):
+    case = Case(**vars(LARGE[name]) | {"last": (last,) * 3})
+    x, w, _, g = case.arrays()
+    for grad in ("forward", "input", "weight"):
+        alone, many = (candidates(case, grad, threads=threads) for threads in (1, 24))
+        for (kernel, one), (_, other) in zip(alone, many, strict=True):
+            assert np.array_equal(run(one, grad, x, w, g), run(other, grad, x, w, g)), kernel
+        conv = convgen.Conv(**case.options)
+        result = run(conv, grad, x, w, g)
+        reordered = in_order(np.zeros_like(result), not last)
+        assert np.array_equal(run(conv, grad, x, w, g, reordered), result), grad
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_the_benchmarks_layers_would_keep_32_threads_busy(last):
+    for layer in read_layers():
+        geometry = (layer.stride, layer.padding, layer.dilation, layer.groups, layer.transposed)
+        case = Case(layer.input, layer.weight, *geometry, last=(last,) * 3)
+        for grad in ("forward", "input", "weight"):
+            assert plan_of(convgen.Conv(**case.options), case, grad, 32).tasks >= 32, layer.name
+
+
+def test_auto_keeps_causal_layers_direct():
+    shapes = (4, 128, 2000), (128, 128, 3)
+    chosen = {
+        padding: convgen.Conv(padding=padding).explain(*shapes).passes["forward"].algorithm
+        for padding in ("same", "causal")
+    }
+    assert chosen == {"same": "winograd", "causal": "direct"}
