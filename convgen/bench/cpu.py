@@ -11,6 +11,7 @@ from convgen.bench import checks, machine, passes
 from convgen.bench.layers import Layer
 from convgen.bench.passes import Operands, Run, our_pass
 from convgen.bench.results import Result, Settings
+from convgen.bench.targets import MANY_THREADS
 from convgen.bench.timing import race
 from convgen.runtime.library import KernelPlan
 from convgen.toolchain import host
@@ -80,13 +81,14 @@ class Bench:
         return convgen.Conv(**layer.arguments, algorithm=self._settings.algorithm, threads=threads)
 
     def _plans(self, conv: Any, layer: Layer, order: str) -> list[KernelPlan]:
+        """The plans for many threads: their number changes the tasks, but never the kernel."""
         settings = self._settings
         grads = list(dict.fromkeys(passes.PARTS[settings.pass_name]))
         options = dict.fromkeys(("input_last", "weight_last", "output_last"), order == "last")
         if settings.pass_name == "per-sample":
             options |= {"per_sample": True, "weight_last": False}
         kernels = conv._kernels(grads, layer.input, layer.weight, settings.dtype, **options)
-        return [kernel.plan(settings.threads) for kernel in kernels]
+        return [kernel.plan(MANY_THREADS) for kernel in kernels]
 
     def _baseline(self, conv: Any, layer: Layer, order: str, operands: Operands) -> list[Run]:
         """The other side of the race, if there is one."""

@@ -12,6 +12,9 @@ from torch.nn import functional
 CLASSES = 1000
 _TISSUES = 4
 
+#: At full scale a fresh ResNet amplifies rounding so much that no two loss curves agree.
+_BRANCH_SCALE = 0.1
+
 
 class _Residual(nn.Module):
     def __init__(self, *layers: nn.Module, shortcut: nn.Module | None = None) -> None:
@@ -38,12 +41,14 @@ def resnet50() -> nn.Module:
     for width, blocks, first_stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
         for stride in [first_stride] + [1] * (blocks - 1):
             outputs = 4 * width
+            expand = _normed(width, outputs, 1)
+            nn.init.constant_(expand.get_parameter("1.weight"), _BRANCH_SCALE)
             block = _Residual(
                 _normed(inputs, width, 1),
                 nn.ReLU(inplace=True),
                 _normed(width, width, 3, stride),
                 nn.ReLU(inplace=True),
-                _normed(width, outputs, 1),
+                expand,
                 shortcut=_normed(inputs, outputs, 1, stride) if inputs != outputs else None,
             )
             layers += [block, nn.ReLU(inplace=True)]
