@@ -18,7 +18,7 @@ class Shuffle:
 def patterns(lanes: int, part: int) -> dict[str, list[int]]:
     """Lane indices into two joined vectors that are made of 128-bit parts of `part` lanes.
 
-    Zips stay within a part and the others move whole parts, so each is one cheap instruction.
+    The transposition uses only zips within a part and moves of whole parts, which are cheap.
     """
 
     def zipped(start: int) -> list[int]:
@@ -33,6 +33,7 @@ def patterns(lanes: int, part: int) -> dict[str, list[int]]:
         bases = range(start * width, 2 * lanes, 2 * width)
         return [base + lane for base in bases for lane in range(width)]
 
+    pairs = [lane + side for lane in range(lanes) for side in (0, lanes)]
     return {
         "zip_low": zipped(0),
         "zip_high": zipped(part // 2),
@@ -40,6 +41,8 @@ def patterns(lanes: int, part: int) -> dict[str, list[int]]:
         "odd_parts": every_other(1, part),
         "even_lanes": every_other(0, 1),
         "odd_lanes": every_other(1, 1),
+        "first_pairs": pairs[:lanes],
+        "last_pairs": pairs[lanes:],
     }
 
 
