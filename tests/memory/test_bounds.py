@@ -10,7 +10,7 @@ from convgen.toolchain import host
 
 SANITIZED = "gcc -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 PLAIN = Case((2, 3, 5, 5), (4, 3, 3, 3))
-ISAS = [isa.name for isa in host.runnable_isas()]
+ISAS = tuple(isa.name for isa in host.runnable_isas())
 
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
@@ -61,12 +61,14 @@ def test_guard_pages_for_every_build(tmp_path, isa, dtype):
 def test_random_cases_under_sanitizers(tmp_path, dims, dtype, isa):
     with Remote(tmp_path, SANITIZED, isas=(isa,)) as remote:
         for index, case in enumerate(random_cases(dims, dtype, 100)):
+            remote.guard_end = index % 2 == 0
             remote.check_every_kernel(case, threads=1 + index % 3)
 
 
 @pytest.mark.slow
 @needs_gcc
 def test_the_sanitizer_catches_one_element_too_many(tmp_path):
-    with Remote(tmp_path, SANITIZED) as remote, pytest.raises(Crashed, match="buffer-overflow"):
-        remote.missing_bytes = 4
-        check_case(remote.Conv, PLAIN, ["forward"])
+    with Remote(tmp_path, SANITIZED, isas=ISAS[-1:]) as remote:
+        remote.guard_end, remote.missing_bytes = False, 8
+        with pytest.raises(Crashed, match=r"AddressSanitizer: (?!SEGV)"):
+            check_case(remote.Conv, Case((2, 3, 5), (4, 3, 3), dtype="float64"), ["forward"])

@@ -1,7 +1,8 @@
 /* Runs passes for remote.py, in a process that may be sanitized, emulated, or about to crash.
  *
  * Each array lies against a page that cannot be touched, and operands cannot be written. Under
- * AddressSanitizer arrays come from malloc instead, which watches both of their ends. */
+ * AddressSanitizer its other end is watched too. The page stays, for the masked vector loads and
+ * stores that the sanitizer does not see. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -9,6 +10,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) (void)0
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) (void)0
+#endif
 
 enum { MOST_ARRAYS = 4, ABSENT = -1 };
 
@@ -39,16 +47,14 @@ static void require(int condition, const char *what)
 
 static block allocate(size_t size, int guard_end)
 {
-#ifdef __SANITIZE_ADDRESS__
-    (void)guard_end;
-    return (block){.data = malloc(size), .size = size};
-#else
     const size_t page = sysconf(_SC_PAGESIZE), inner = (size + page - 1) / page * page;
     char *mapping = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(mapping != MAP_FAILED, "mmap");
     require(!mprotect(mapping + page, inner, PROT_READ | PROT_WRITE), "mprotect");
-    return (block){mapping + page + (guard_end ? inner - size : 0), mapping, size, inner + 2 * page};
-#endif
+    char *data = mapping + page + (guard_end ? inner - size : 0);
+    ASAN_POISON_MEMORY_REGION(mapping + page, inner);
+    ASAN_UNPOISON_MEMORY_REGION(data, size);
+    return (block){data, mapping, size, inner + 2 * page};
 }
 
 static void protect(block b)
@@ -60,10 +66,9 @@ static void protect(block b)
 
 static void release(block b)
 {
+    ASAN_UNPOISON_MEMORY_REGION(b.mapping, b.mapped);
     if (b.mapping)
         munmap(b.mapping, b.mapped);
-    else
-        free(b.data);
 }
 
 static int64_t read_number(void)

@@ -58,6 +58,7 @@ def test_aarch64(tmp_path, dims, dtype):
 )
 def test_an_older_processor_gets_a_build_that_it_runs(tmp_path, processor, isa):
     with Remote(tmp_path, launcher=("qemu-x86_64", "-cpu", processor), isas=X86) as remote:
+        remote.guard_end = False  # unlike a processor, qemu 7 reads a masked load's unused lanes
         for seed in range(5):
             remote.check_every_kernel(random_case(seed, 2), threads=1)
     assert remote.targets == {isa}
