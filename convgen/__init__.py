@@ -4,12 +4,12 @@
 puts the kernels under PyTorch. Each is imported on first use, so none pays for the others.
 """
 
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 __all__ = ["Conv", "formulas", "grad"]
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from convgen import grad
     from convgen.conv import Conv
     from convgen.inspection.mapping import formulas

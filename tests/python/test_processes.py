@@ -125,23 +125,23 @@ def test_a_warm_start_imports_little():
 
 
 def call_on_changing_shapes(calls):
-    conv, w = Conv(padding=1), np.ones((2, 2, 3, 3), "float32")
-    x = np.ones((1, 2, 64, 64), "float32")
+    """Every tenth call is of a problem that has not been seen before."""
+    x, w = np.ones((1, 2, 16, 16), "float32"), np.ones((2, 2, 3, 3), "float32")
     for call in calls:
-        rows, columns = divmod(call % 4096, 64)
-        conv.forward(x[..., : rows + 1, : columns + 1], w)
+        stride, rows, columns = np.unravel_index(call // 10, (1000, 16, 16))
+        Conv(stride + 1, padding=1).forward(x[..., : rows + 1, : columns + 1], w)
 
 
 def test_plans_are_bounded(monkeypatch):
     monkeypatch.setattr(runtime_conv, "_MOST_PLANS", 50)
     monkeypatch.setattr(runtime_conv, "_plans", {})
     blocks = []
-    for start in (0, 1000):
-        call_on_changing_shapes(range(start, start + 1000))
+    for start in (0, 5000):
+        call_on_changing_shapes(range(start, start + 5000))
         gc.collect()
         blocks.append(sys.getallocatedblocks())
     assert len(runtime_conv._plans) <= 50
-    assert blocks[1] - blocks[0] < 500
+    assert blocks[1] - blocks[0] < 400
 
 
 @pytest.mark.slow
@@ -151,7 +151,7 @@ def test_a_million_calls_leak_nothing():
         with open("/proc/self/statm") as file:
             return int(file.read().split()[1])
 
-    call_on_changing_shapes(range(20_000))
+    call_on_changing_shapes(range(100_000))
     before = resident_pages()
-    call_on_changing_shapes(range(1_000_000))
+    call_on_changing_shapes(range(100_000, 1_100_000))
     assert resident_pages() - before < 1000
