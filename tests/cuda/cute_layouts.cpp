@@ -3,7 +3,8 @@
 
 #include <cute/tensor.hpp>
 
-template <class Layout> static void print_layout(const char *name, const char *part, int step, bool last = false)
+template <class Layout> static void print_layout(const char *name, const char *part, int step,
+                                                 bool last = false)
 {
     const Layout layout{};
     std::printf("\"%s %s\": [", name, part);

@@ -216,6 +216,22 @@ def test_a_bug_planted_in_the_real_kernels_is_caught(tmp_path, file, right, wron
 
 
 @pytest.mark.slow
+def test_limits_that_only_huge_problems_reach(tmp_path):
+    """With the limits lowered: per-sample gradients in rounds, and grids that continue along z."""
+    spec = Spec("lowered", 2, "cuda", emulate=True)
+    sources = compiler.render(spec).sources
+    for file, limit, lower in (("plan", "int64_t{128} << 20", "2000"), ("queue", "INT32_MAX", "5")):
+        path = f"src/launcher/{file}.h"
+        assert sources.files[path].count(limit) == 1
+        sources += Sources({path: sources.files[path].replace(limit, lower)})
+    compiler.compile_into({tmp_path: compiler.Rendered(spec, sources)})
+    for groups in (1, 24):
+        for last in (False, True):
+            shapes = ((5, 24, 13, 13), (24, 24 // groups, 3, 3))
+            check_case(conv_on(tmp_path), Case(*shapes, groups=groups, last=(last,) * 3))
+
+
+@pytest.mark.slow
 def test_the_emulator_builds_with_clang_and_without_warnings(tmp_path, monkeypatch):
     spec = Spec("strict", 2, "cuda", ("float16",), emulate=True)
     for program in ("g++", "clang++"):
