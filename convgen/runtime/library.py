@@ -176,7 +176,7 @@ def parse_declarations(header: str) -> str:
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, PARSED_DECLARATIONS)
-        recompiler.make_py_source(_parse(header), path.stem, str(path))  # type: ignore[attr-defined]
+        recompiler.make_py_source(_parse(header), path.stem, str(path))
         return path.read_text(encoding="utf-8")
 
 
