@@ -63,11 +63,11 @@ def test_samples_agree(opinfos, name, dtype, ran, agree):
 @pytest.mark.parametrize("name", OPERATORS)
 @pytest.mark.parametrize("fast", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_samples_pass_gradcheck_and_gradgradcheck(opinfos, name, fast, ran):
+    chosen = samples(opinfos[name], torch.float64)
+    if not fast:  # whole Jacobians of the larger samples take many minutes
+        chosen = sorted(chosen, key=lambda s: sum(t.numel() for t in (*s[1], s[0](*s[1]))))[:2]
     convgen.torch.enable()
-    for function, tensors in samples(opinfos[name], torch.float64):
-        if not fast and sum(each.numel() for each in (*tensors, function(*tensors))) > 300:
-            continue  # whole Jacobians of the larger samples take many minutes
-        convgen.torch.report(clear=True)
+    for function, tensors in chosen:
         assert gradcheck(
             function, tensors, fast_mode=fast, check_forward_ad=True, check_batched_grad=True
         )
