@@ -32,7 +32,10 @@ _SYSTEM_TOOLKIT = "/usr/local/cuda"
 _CXX_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti")
 
 #: The emulator supplies the sanitizer's hooks itself, so the link must not name it.
-_EMULATED_FLAGS = ("-x", "c++", "-O1", "-fsanitize=thread", "-Wno-unknown-pragmas")
+_EMULATED_FLAGS = ("-x", "c++", "-O1", "-fsanitize=thread")
+
+#: `#pragma unroll` is meant for nvcc: gcc does not know it, and clang cannot always follow it.
+_QUIET_PRAGMAS = ("-Wno-unknown-pragmas", "-Wno-pass-failed")
 
 
 def find() -> tuple[str, ...]:
@@ -93,7 +96,7 @@ def _emulator_toolchain(generic: bool) -> Toolchain:
     flags = ("-std=c++17", *_CXX_FLAGS, "-pipe")
     return Toolchain(
         compilers={
-            ".cu": Tool("CXX", command, flags + _EMULATED_FLAGS),
+            ".cu": Tool("CXX", command, flags + _EMULATED_FLAGS + _QUIET_PRAGMAS),
             ".cpp": Tool("CXX", command, (*flags, "-O2")),
             ".c": _c_compiler(generic),
         },
