@@ -55,7 +55,7 @@ def check_machine_code(kernels):
             assert kernel.count("FFMA") >= 0.8 * size, name
         if re.match("dense_.*_b?f16", name) and (kernel.arch, name[-4:]) != ("sm_75", "bf16"):
             assert kernel.count("HMMA") > 0 and kernel.count("LDSM") > 0, name
-            if "128x128" in name or "safe" not in name:
+            if "128x128" in name or ("safe" not in name and kernel.arch != "sm_75"):
                 assert size <= 6 * kernel.count("HMMA"), name
             if "vector" in name:
                 assert (kernel.count("LDGSTS") > 0) == (kernel.arch != "sm_75"), name

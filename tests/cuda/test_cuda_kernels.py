@@ -260,6 +260,24 @@ def test_arrays_of_more_than_2_to_the_31_elements():
                 assert_close(result, reference.grad_weight(small, g))
 
 
+@each_machine
+@pytest.mark.parametrize("last", [FIRST, LAST])
+@pytest.mark.parametrize("far", [2**22, 2**27, 2**31 - 1])
+def test_taps_far_out_in_the_padding(arch, far, last):
+    """Only the middle row of taps meets the image, and the others' offsets outgrow 32 bits."""
+    near = Case((2, 8, 4, 8), (8, 8, 3, 3), padding=(4, 1), dilation=(4, 1), last=last)
+    case = replace(near, padding=(far, 1), dilation=(far, 1))
+    conv, (x, w, _, g) = conv_class(arch)(**case.options), near.arrays()
+    reference = Reference(near)
+    for grad, exact, run in (
+        ("forward", reference.forward(x, w), lambda c: c.forward(x, w)),
+        ("input", reference.grad_input(w, g), lambda c: c.grad_input(x.shape, w, g)),
+        ("weight", reference.grad_weight(x, g), lambda c: c.grad_weight(x, w.shape, g)),
+    ):
+        for family in ("dense", "depthwise"):
+            assert_close(run(first_candidate(conv, case, grad, family)), exact, what=family)
+
+
 @pytest.mark.parametrize("last", [FIRST, LAST])
 @pytest.mark.parametrize(
     "case",
