@@ -155,6 +155,13 @@ class Conv:
         )
         return f"Conv({', '.join(changed)})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values only, so that a pickle names no class but this one."""
+        return vars(self) | {"_layer": self._layer._asdict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _layer=layers.Layer(**state["_layer"]))
+
     def output_shape(
         self,
         input_shape: Sequence[int],

@@ -84,6 +84,7 @@ def test_pickles():
     conv = Conv((2, 1), "same", groups=2, transposed=True, padding_mode="circular", threads=3)
     copy = pickle.loads(pickle.dumps(conv))
     assert type(copy) is Conv and repr(copy) == repr(conv)
+    assert b"runtime" not in pickle.dumps(conv)  # a saved model outlives the internals
     assert pickle.loads(pickle.dumps(grad.conv2d_input)) is grad.conv2d_input
 
 
