@@ -61,9 +61,9 @@ class Conv(conv.Conv):
         return Explanation(repr(self), name, kernels[0].request.problem, passes)
 
     def _dispatch(self, call: conv.Call) -> Sequence[Any]:
-        """Hand tensors that autograd follows to `convgen.torch`, which records the call."""
+        """Hand tensors that autograd or a tracer follows to `convgen.torch`, which records."""
         if call.arrays.get("out") is None and any(
-            tensors.is_tensor(value) and tensors.has_history(value)
+            tensors.is_tensor(value) and tensors.needs_operator(value)
             for value in call.arrays.values()
         ):
             from convgen.torch._history import record

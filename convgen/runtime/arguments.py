@@ -67,12 +67,12 @@ def shape(name: str, value: Any) -> Shape:
                 break
         else:
             return tuple(value)
+    if getattr(value, "ndim", 0) > 1:
+        raise TypeError(
+            f"{name} must be a shape, not an array of shape {tuple(value.shape)}: pass its .shape"
+        )
     if not is_sequence(value):
         raise TypeError(f"{name}={value!r} must be a sequence of ints, such as an array's shape")
-    if isinstance(value, np.ndarray) and value.ndim > 1:
-        raise TypeError(
-            f"{name} must be a shape, not an array of shape {value.shape}: pass its .shape"
-        )
     return tuple(integer(name, size, 0, value) for size in value)
 
 
@@ -97,8 +97,8 @@ def mask(value: Any) -> tuple[bool, ...]:
 
 
 def choice(name: str, value: object, choices: Collection[str]) -> str:
-    """One of some names."""
+    """One of some names, as a plain `str` even if it came as an enumeration's or NumPy's."""
     if isinstance(value, str) and value in choices:
-        return value
+        return next(choice for choice in choices if choice == value)
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{name}={value!r} must be one of {', '.join(map(repr, choices))}")

@@ -27,6 +27,30 @@ def has_history(tensor: Any) -> bool:
     )
 
 
+def is_tracing() -> bool:
+    """Whether `torch.jit.trace` or `make_fx` is recording. Neither sees a call into C."""
+    private = sys.modules["torch"]._C
+    if private._get_tracing_state() is not None:
+        return True
+    return bool(
+        private._len_torch_dispatch_stack()
+        and private._get_dispatch_mode(private._TorchDispatchModeKey.PROXY) is not None
+    )
+
+
+def needs_operator(tensor: Any) -> bool:
+    """Whether only an operator of PyTorch's can use this tensor, and its address cannot."""
+    torch = sys.modules["torch"]
+    return bool(
+        has_history(tensor)
+        or is_tracing()
+        or tensor.is_meta
+        or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or torch._C._functorch.is_legacy_batchedtensor(tensor)
+        or tensor._is_zerotensor()
+    )
+
+
 def plain_tensor(name: str, tensor: Any) -> Any:
     """A tensor whose memory holds its values, or an error if using that memory would be wrong."""
     torch = sys.modules["torch"]
@@ -34,6 +58,11 @@ def plain_tensor(name: str, tensor: Any) -> Any:
         raise ValueError(
             f"{name} requires grad, and this call would drop its autograd history: pass "
             f"{name}.detach(), or use convgen.Conv without out=, which records it"
+        )
+    if is_tracing():
+        raise ValueError(
+            f"{name} is being traced, and the trace would miss this call: "
+            "use convgen.Conv without out=, which it records"
         )
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")

@@ -22,7 +22,7 @@ _DESCRIPTION = (None, None, None)
 
 def differentiable(term: Term) -> Tensor:
     """Compute a term, and record its history."""
-    traced = torch.compiler.is_compiling()
+    traced = torch.compiler.is_compiling() or torch._C._get_tracing_state() is not None
     if traced and (torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0):
         # The bare operator can be traced, but would silently drop forward mode's tangents.
         torch._dynamo.graph_break()

@@ -1,4 +1,4 @@
-"""The methods of `convgen.Conv` on tensors that autograd or `torch.func` is following."""
+"""The methods of `convgen.Conv` on tensors that autograd, `torch.func` or a tracer follows."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convgen.runtime import arguments
 from convgen.runtime.arguments import Shape
 from convgen.runtime.conv import Call, Conv
 from convgen.runtime.layer import Layer
@@ -61,8 +60,8 @@ class _Passes:
     def forward(
         self, input: Tensor, weight: Tensor, bias: Tensor | None, output_size: int | Shape | None
     ) -> list[Tensor]:
-        shapes = (tuple(input.shape), tuple(weight.shape))
-        size = resolve(self._layer, *shapes, output_size=output_size).output_size
+        problem = resolve(self._layer, _shape(input), _shape(weight), output_size=output_size)
+        size = () if output_size is None else problem.output_size  # so that a trace suits any
         return [self._term("output", size, input, weight, bias)]
 
     def grad_input(self, weight: Tensor, grad_output: Tensor, input_shape: Shape) -> list[Tensor]:
@@ -113,7 +112,7 @@ class _Passes:
             ("gg_bias", gg_bias, (problem.out_channels,), "the output channels'"),
         ):
             if tensor is not None:
-                expect_shape(name, tuple(tensor.shape), shape, whose)
+                expect_shape(name, _shape(tensor), shape, whose)
         pairs = ((gg_input, weight), (input, gg_weight))
         return [
             self._like(problem, "input", input, gg_weight, grad_output) if mask[0] else None,
@@ -143,14 +142,19 @@ class _Passes:
         """The gradient of the operand `like`, in its memory order. `None` counts as zeros."""
         if first is None:
             return _in_order_of(like, torch.zeros_like(like), problem.dims)
-        return _in_order_of(like, self._term(slot, tuple(like.shape), first, second), problem.dims)
+        return _in_order_of(like, self._term(slot, _shape(like), first, second), problem.dims)
 
     def _term(self, result: str, shape: Shape, first: Tensor, *rest: Tensor | None) -> Tensor:
         return differentiable(Term(result, self._encoded, shape, first, *rest))
 
     def _problem(self, input: Sequence[int], weight: Sequence[int], grad_output: Tensor) -> Problem:
-        shapes = (arguments.shape("input", input), arguments.shape("weight", weight))
-        return resolve(self._layer, *shapes, grad_output_shape=tuple(grad_output.shape))
+        shapes = (tuple(map(int, input)), tuple(map(int, weight)))
+        return resolve(self._layer, *shapes, grad_output_shape=_shape(grad_output))
+
+
+def _shape(tensor: Tensor) -> Shape:
+    """Plain ints, where a tracer gives symbols or tensors."""
+    return tuple(map(int, tensor.shape))
 
 
 def _in_order_of(like: Tensor, values: Tensor, dims: int) -> Tensor:

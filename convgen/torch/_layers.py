@@ -59,6 +59,9 @@ def conv(
     return differentiable(Term("output", layer, size, input, weight, bias))
 
 
+torch.fx.wrap("conv")  # `torch.fx` then records the module's call of it as one node
+
+
 @constant_to_dynamo
 def _encoded(*options: Any) -> str:
     return encode(convgen.Conv(**dict(zip(_OPTIONS, options, strict=True)))._layer)
@@ -115,7 +118,9 @@ class Conv(nn.Module):
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
         self.transposed, self.output_padding = transposed, output_padding
         self.padding_mode, self.algorithm = padding_mode, algorithm
-        convgen.Conv(**self._options())  # names a wrong option now, and not in the first call
+        checked = convgen.Conv(**self._options())  # names a mistake now, not in the first call
+        for name in ("stride", "dilation", "output_padding"):
+            arguments.spread(name, getattr(checked, name) or 0, len(self.kernel_size))
         if in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"groups={groups} must divide in_channels={in_channels} "

@@ -67,6 +67,10 @@ class Plan:
             dense[place] = self._empty(dense[place].shape, strides).copy_(dense[place])
         # Tensor.numpy() would stop the caller's storage from ever being resized.
         addresses = [None if tensor is None else tensor.data_ptr() for tensor in dense]
+        for place, address in enumerate(addresses):
+            if address and address % self.dtype.itemsize:  # as a tensor in a mapped file may be
+                dense[place] = dense[place].clone()
+                addresses[place] = dense[place].data_ptr()
         return [self._launch(step, addresses) if step else None for step in self.steps]
 
     def _launch(self, step: _Step, addresses: list[int | None]) -> Tensor:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Sequence[Entry]):
     """What `report` returns: a sequence of entries that prints as a table."""
 
     entries: tuple[Entry, ...]
@@ -33,8 +34,8 @@ class Report:
         """The entries that PyTorch ran."""
         return tuple(entry for entry in self.entries if entry.fallback)
 
-    def __iter__(self) -> Iterator[Entry]:
-        return iter(self.entries)
+    def __getitem__(self, index: Any) -> Any:
+        return self.entries[index]
 
     def __len__(self) -> int:
         return len(self.entries)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import convgen
 
@@ -119,3 +120,53 @@ def test_mistakes_are_named():
         conv.forward(x, w.detach().numpy())
     with pytest.raises(TypeError, match="weight"):
         conv.forward(x, None)
+
+
+TRACERS = {
+    "jit": lambda function, *tensors: torch.jit.trace(function, tensors, check_trace=False),
+    "make_fx": lambda function, *tensors: make_fx(function)(*tensors),
+    "fake": lambda function, *tensors: make_fx(function, tracing_mode="fake")(*tensors),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("method", CALLS)
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_trace_holds_the_call_though_nothing_requires_grad(tracer, method, agree):
+    names, call = CALLS[method]
+    conv = CONVS["plain"]
+    example, fresh = ([t.detach() for t in operands(conv, names)] for _ in range(2))
+
+    def function(*tensors):
+        return tuple(torch.utils._pytree.tree_leaves(call(conv, *tensors)))
+
+    agree(TRACERS[tracer](function, *example)(*fresh), function(*fresh))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_call_that_a_trace_would_miss_is_refused(tracer):
+    conv = CONVS["plain"]
+    tensors = [t.detach() for t in operands(conv, "xwg")]
+    with pytest.raises(ValueError, match="traced"):
+        TRACERS[tracer](lambda x, w, g: conv.forward(x, w, out=g), *tensors)
+
+
+def test_tensors_without_memory_of_their_own(agree):
+    conv = CONVS["plain"]
+    x, w, g = (t.detach() for t in operands(conv, "xwg"))
+    grads = conv.backward(x.to("meta"), w.to("meta"), g.to("meta"))
+    assert [tuple(each.shape) for each in grads] == [SHAPES[name] for name in "xwb"]
+
+    class Layer(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: conv.forward(x, w))
+        backward = staticmethod(lambda ctx, g: conv.grad_input(x.shape, w, g))
+
+    jacobian = torch.autograd.functional.jacobian
+    agree(jacobian(Layer.apply, x, vectorize=True), jacobian(Layer.apply, x))
+
+
+def test_a_tensor_is_no_shape():
+    x, w, g = operands(CONVS["plain"], "xwg")
+    with pytest.raises(TypeError, match=r"pass its \.shape"):
+        convgen.grad.conv2d_input(x, w, g)

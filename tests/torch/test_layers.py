@@ -1,6 +1,7 @@
 """`convgen.torch.conv` and `convgen.torch.Conv`."""
 
 import copy
+import enum
 import pickle
 
 import numpy as np
@@ -261,3 +262,24 @@ def test_cuda_tensors(name, agree):
         return torch.autograd.grad(sum(each.square().sum() for each in slopes), tensors)
 
     agree(second("cuda"), second("cpu"))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_the_module_can_be_traced_and_saved(tmp_path, agree):
+    model = nn.Sequential(convgen.torch.Conv(2, 4, (3, 2), stride=2, padding="same"))
+    torch.jit.trace(model, torch.randn(1, 2, 5, 5)).save(tmp_path / "model.pt")
+    larger = torch.randn(3, 2, 8, 7)
+    agree(torch.jit.load(tmp_path / "model.pt")(larger), model(larger))
+    agree(torch.fx.symbolic_trace(model)(larger), model(larger))
+
+
+def test_a_name_may_be_any_kind_of_text(agree):
+    mode = enum.Enum("Mode", {"MIRROR": "reflect"}, type=str).MIRROR
+    x, w = torch.randn(1, 2, 5), torch.randn(3, 2, 2)
+    found = conv(x, w, padding=np.str_("same"), padding_mode=mode)
+    agree(found, conv(x, w, padding="same", padding_mode="reflect"))
+
+
+def test_the_module_counts_the_axes_of_its_options_at_once():
+    with pytest.raises(ValueError, match="stride"):
+        convgen.torch.Conv(2, 2, (3, 3), stride=(1, 2, 3))

@@ -295,3 +295,16 @@ def test_threads_share_the_switch(ran):
         together = list(pool.map(lambda x: step(layer, x), batches))
     ran(*PASSES)
     torch.testing.assert_close(together, [step(layer, x) for x in batches], rtol=0, atol=0)
+
+
+def test_tensors_at_odd_addresses(agree, ran):
+    def misaligned(tensor):
+        memory = bytearray(tensor.nbytes + 1)
+        view = torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape)
+        return view.copy_(tensor)
+
+    tensors = torch.randn(2, 3, 6, 6), torch.randn(4, 3, 3, 3), torch.randn(4)
+    with convgen.torch.enabled():
+        ours = functional.conv2d(*map(misaligned, tensors))
+    assert ran("forward")[0].calls == 1
+    agree(ours, functional.conv2d(*tensors))
