@@ -2,6 +2,7 @@
 
 `Conv` and `grad` run the passes, `formulas` shows the maths behind them, and `convgen.torch`
 puts the kernels under PyTorch. Each is imported on first use, so none pays for the others.
+Every other module of the package is internal.
 """
 
 import typing as _typing
@@ -28,4 +29,5 @@ else:
         return globals()[name]
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        # Importing an internal module puts it among the globals, but it is not on offer.
+        return sorted({*__all__, "__version__", *(name for name in globals() if name[:2] == "__")})

@@ -84,6 +84,8 @@ def resolve(
         arguments.spread("stride", layer.stride, dims),
         arguments.spread("dilation", layer.dilation, dims),
     )
+    if layer.output_padding is not None:  # even zeros, which a plain layer and 'same' ignore
+        arguments.spread("output_padding", layer.output_padding, dims)
     wanted = _wanted(dims, input_shape, output_size, grad_output_shape)
     before, after, extra, sizes = (_transposed if layer.transposed else _plain)(layer, axes, wanted)
     problem = Problem(
@@ -206,6 +208,10 @@ def _wanted(
         return _Wanted(grad_output[-dims:], f"grad_output's spatial size {grad_output[-dims:]}")
     if output_size is None:
         return None
+    if isinstance(output_size, tuple) and len(output_size) == len(input_shape):
+        raise ValueError(
+            f"output_size={output_size} must hold the spatial sizes only, {output_size[-dims:]}"
+        )
     size = arguments.spread("output_size", output_size, dims)
     return _Wanted(size, f"output_size={size}")
 
@@ -329,9 +335,20 @@ def _check_limits(layer: Layer, problem: Problem) -> None:
             f"dilation={problem.dilation} the output has shape {problem.output_shape}, "
             "but each size must be below 2**31"
         )
+    if layer.padding_mode != "zeros":
+        _check_mode(layer, problem, widths)
+
+
+def _check_mode(layer: Layer, problem: Problem, widths: Shape) -> None:
+    side = "output" if layer.transposed else "input"
+    size = problem.output_size if layer.transposed else problem.input_size
+    padded = tuple(map(sum, zip(problem.pad_before, size, problem.pad_after, strict=True)))
+    if max(padded) >= SIZE_LIMIT:
+        raise ValueError(
+            f"padding={layer.padding!r} pads the {side} to spatial size {padded}, but with "
+            f"padding_mode={layer.padding_mode!r} each size must be below 2**31"
+        )
     if layer.padding_mode in _WIDTH_LIMITS:
-        side = "output" if layer.transposed else "input"
-        size = problem.output_size if layer.transposed else problem.input_size
         limit = tuple(map(_WIDTH_LIMITS[layer.padding_mode], size))
         if any(width > most for width, most in zip(widths, limit, strict=True)):
             raise ValueError(

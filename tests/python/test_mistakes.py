@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
+import convgen
 from convgen import Conv, grad
 from convgen.runtime import conv as runtime_conv
 
@@ -68,6 +69,11 @@ VALUE_ERRORS = {
     r"input has shape \(-1": lambda: Conv().output_shape((-1, 4, 8, 8), W.shape),
     r"output has shape.*2\*\*31": lambda: transposed(2**30).forward(X, TW),
     r"padding='full'.*2\*\*31": lambda: Conv(padding="full", dilation=2**30).forward(X, W),
+    r"padding=.*'replicate'.*2\*\*31": lambda: Conv(2**30, 2**30, padding_mode="replicate").forward(
+        X, W
+    ),
+    r"output_padding=\(0, 0, 0\)": lambda: Conv(output_padding=(0, 0, 0)).forward(X, W),
+    r"sizes only, \(10, 10\)": lambda: transposed().forward(X, TW, output_size=(2, 6, 10, 10)),
     r"2\*\*20 taps": lambda: Conv(padding="same").forward(X, ones(6, 4, 1025, 1024)),
     "groups=4 must divide": lambda: Conv(groups=4).forward(X, W),
     "has 4 channels.*takes 8": lambda: Conv(groups=2).forward(X, W),
@@ -191,3 +197,7 @@ def test_options_are_read_only():
     with pytest.raises(AttributeError, match="stride"):
         conv.stride = 3
     assert conv.stride == 2
+
+
+def test_only_the_interface_is_on_offer():
+    assert [name for name in dir(convgen) if name[0] != "_"] == ["Conv", "formulas", "grad"]
