@@ -29,7 +29,8 @@ _PACKAGES = frozenset(
 _C_NAMES = frozenset(
     {"c", "m", "dl", "rt", "gcc", "gomp", "omp", "pthread", "cuda", "cudart", "features"}
     | {"float", "limits", "stdbool", "stddef", "stdint", "stdio", "stdlib", "unistd"}
-    | {"make", "tell", "transposed"}  # as prefixes, these spell names that the sources use
+    | {"load_with", "make", "tell", "tile", "transposed"}  # these prefix names in the sources
+    | {"f", "r", "w", "x"}  # and these the macros of <unistd.h>, such as R_OK
 )
 
 
@@ -91,7 +92,7 @@ def _check_name(name: str) -> None:
         reason = "that is a Python keyword"
     elif name in sys.stdlib_module_names or name in _PACKAGES:
         reason = "it would hide the Python module of that name"
-    elif name in _C_NAMES:
+    elif name.lower() in _C_NAMES:
         reason = "it would collide with a C header, library or function"
     else:
         return

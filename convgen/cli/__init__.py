@@ -10,10 +10,11 @@ from typing import Annotated, ParamSpec
 import typer
 
 from convgen.cli.bench import bench
-from convgen.cli.build import BuildCommand, build
+from convgen.cli.build import build
 from convgen.cli.cache import cache
 from convgen.cli.doctor import doctor
 from convgen.cli.formulas import formulas
+from convgen.cli.values import SeveralValues
 from convgen.toolchain.tools import ToolchainError
 
 __all__ = ["app", "main"]
@@ -61,8 +62,8 @@ def _options(
     """A compiler for convolution backward passes."""
 
 
-app.command(cls=BuildCommand)(_reporting_mistakes(build))
-app.command()(_reporting_mistakes(formulas))
+app.command(cls=SeveralValues)(_reporting_mistakes(build))
+app.command(cls=SeveralValues)(_reporting_mistakes(formulas))
 app.command()(_reporting_mistakes(bench))
 app.command()(_reporting_mistakes(doctor))
 app.command()(_reporting_mistakes(cache))

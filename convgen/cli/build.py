@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from convgen.cli.values import choices, per_axis, words
 from convgen.isa import ISAS
@@ -27,26 +26,8 @@ if TYPE_CHECKING:
 _TARGETS = ("cpu", "cuda")
 _ALGORITHMS = ("auto", "direct", "winograd")
 _DTYPES = (*DTYPE_SUFFIXES, *COMPLEX_PARTS)
-_LIST_FLAGS = ("--dtype", "--grad", "--isa", "--arch")
-_MAX_DIMS = 6
 _MAX_WINOGRAD_DIMS = 3
-_MAX_TAPS = 2**20
 _OLDEST_ARCH = 75
-
-
-class BuildCommand(TyperCommand):
-    """Lets `--dtype float32 float64` stand for `--dtype float32 --dtype float64`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        flag = None
-        for arg in args:
-            if arg.startswith("-"):
-                flag = arg.partition("=")[0]
-            elif flag in _LIST_FLAGS and spread[-1] != flag:
-                spread.append(flag)
-            spread.append(arg)
-        return super().parse_args(ctx, spread)
 
 
 def _list_option(metavar: str, help: str) -> Any:
@@ -99,9 +80,10 @@ def build(
 ) -> None:
     """Generate a Python package and C library of convolution passes."""
     from convgen import modules
+    from convgen.runtime.problem import MAX_DIMS
 
-    if not 1 <= dims <= _MAX_DIMS:
-        raise ValueError(f"--dims is {dims}; it must be from 1 to {_MAX_DIMS}")
+    if not 1 <= dims <= MAX_DIMS:
+        raise ValueError(f"--dims is {dims}; it must be from 1 to {MAX_DIMS}")
     if not out:
         raise ValueError("--out is empty; give a folder, such as generated or .")
     _check_target(target, algorithm, isa=isa, arch=arch, emulate=emulate)
@@ -156,8 +138,10 @@ def _variants(grads: tuple[str, ...], transposed: bool | None) -> tuple[Variant,
 
 
 def _kernel_size(text: str, dims: int) -> tuple[int, ...]:
+    from convgen.runtime.problem import MAX_TAPS
+
     sizes = per_axis(text, dims, "--kernel-size")
-    if math.prod(sizes) > _MAX_TAPS:
+    if math.prod(sizes) > MAX_TAPS:
         raise ValueError(f"--kernel-size is {text!r}: {math.prod(sizes)} taps; the limit is 2^20")
     return sizes
 

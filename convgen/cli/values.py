@@ -4,9 +4,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
+from typing import Any
+
+from typer.core import TyperCommand
 
 _LIMIT = 2**31
 _NUMBERS = re.compile(r"\s*([+-]?[0-9]{1,40}(\s*[,x\s]\s*[+-]?[0-9]{1,40})*)\s*,?\s*")
+_SEVERAL = (
+    *("--dtype", "--grad", "--isa", "--arch", "--kernel-size", "--stride", "--dilation"),
+    *("--padding", "--input-size", "--output-size", "--output-padding"),
+)
+
+
+class SeveralValues(TyperCommand):
+    """Reads `--dtype float32 float64` and `--kernel-size 3 5` as if the values were in quotes."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        joined: list[str] = []
+        flag = None
+        for arg in args:
+            if arg.startswith("-"):
+                flag = arg.partition("=")[0]
+            elif flag in _SEVERAL and joined[-1] != flag:
+                arg = f"{joined.pop()} {arg}"
+            joined.append(arg)
+        return super().parse_args(ctx, joined)
 
 
 def per_axis(text: str, dims: int, flag: str, minimum: int = 1) -> tuple[int, ...]:
@@ -30,8 +52,8 @@ def per_axis(text: str, dims: int, flag: str, minimum: int = 1) -> tuple[int, ..
 
 
 def words(texts: Iterable[str] | None) -> list[str]:
-    """The words of a flag that may be repeated, or hold several with commas between."""
-    return [word.strip().lower() for text in texts or () for word in text.split(",")]
+    """The words of a flag that may be repeated, or hold several with commas or spaces between."""
+    return [word for text in texts or () for word in re.split(r"[,\s]+", text.strip().lower())]
 
 
 def choices(texts: Iterable[str] | None, allowed: Collection[str], flag: str) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import doctest
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -70,6 +71,12 @@ def test_spellings_of_a_list(flags):
 @pytest.mark.parametrize("text", ["3,5", "3x5", "3X5", "(3, 5)", "[3,5]", " 3 5 ", "(3, 5,)"])
 def test_spellings_of_per_axis_values(text):
     assert values.per_axis(text, 2, "--stride") == (3, 5)
+
+
+@pytest.mark.parametrize("flag", ["--stride 3 5", "--stride 3, 5", "--stride=3 5"])
+def test_per_axis_values_need_no_quotes(flag):
+    built(f"--dims 2 {flag} --grad bias --isa sse2 --source-only")
+    assert manifest("conv2d_cpu")["stride"] == [3, 5]
 
 
 def test_examples_in_docstrings():
@@ -158,6 +165,25 @@ def test_a_mistake_is_named_and_writes_nothing(flags, named):
 def test_a_bad_name_is_refused(name):
     assert_refused(build(SMALL, "--name", name), "--name")
     assert not tree()
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_no_name_makes_the_header_declare_what_the_sources_do(target):
+    built(f"--dims 2 --name zz --target {target} --dtype float32 float16 --source-only")
+    folder = Path("generated/zz")
+    header = (folder / "zz.h").read_text()
+    endings = set(re.findall(r"\b(?:zz|ZZ)(_\w+)", header))
+    sources = "".join(path.read_text() for path in folder.glob("src/**/*") if path.is_file())
+    code = re.sub(r'/\*.*?\*/|//[^\n]*|"[^"\n]*"', "", sources, flags=re.DOTALL)
+    prefixes = {
+        word.removesuffix(ending).lower()
+        for word in set(re.findall(r"(?<![.>\w])[A-Za-z]\w+", code))
+        for ending in endings
+        if word.endswith(ending) and word not in header and not word.lower().startswith("zz")
+    }
+    assert prefixes
+    for name in sorted(prefixes):
+        assert_refused(build(SMALL, "--name", name), "--name")
 
 
 def test_out_stays_text():
