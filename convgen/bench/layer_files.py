@@ -42,7 +42,12 @@ def _read_json(path: Path) -> Any:
         raise BenchError(f"cannot read {path}: {error.strerror}") from None
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise BenchError(f"{path} is not JSON at {where}: {error.msg}") from None
+        rest = error.doc[error.pos :].partition("\n")[0].strip()
+        found = f"found {rest[:30]!r}" if rest else "the text ends there"
+        raise BenchError(
+            f"{path} is not JSON at {where}: {error.msg}, but {found}. A file looks like "
+            f"{_EXAMPLE}, with no comments and no comma after a last entry"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise BenchError(f"cannot read {path}: {error}") from None
 

@@ -56,7 +56,8 @@ def test_other_spellings_mean_the_same(read, content):
 @pytest.mark.parametrize(
     ("content", "text"),
     [
-        (b"", "line 1"),
+        (b"", "line 1.*ends there"),
+        (b"// mine\n[]", "found '// mine'.*no comments"),
         (b'[{"input": [1, 2, 3],\n}]', "line [12]"),
         (b'[{"stride": 1, "stride": 2}]', "'stride' twice"),
         (b"\x81\x8d\xff", "cannot read"),
