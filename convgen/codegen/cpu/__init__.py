@@ -25,6 +25,8 @@ _CORE = (
     "lookahead",
     "multiply",
     "schedule",
+    "phases",
+    "lanes",
     "borders",
     "choose",
 )
@@ -47,7 +49,7 @@ FAMILIES = (
         "gather",
         results=("g", "x"),
         register_code=("strips",),
-        support=("gather/phases", "gather/panels", "gather/fold"),
+        support=("gather/results", "gather/panels", "gather/fold"),
         transforms=("spread_source", "spread_filter", "collect_result"),
     ),
     Family(
