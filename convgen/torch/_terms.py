@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 import convgen
+from convgen.runtime.conv import Call
 from convgen.runtime.layer import Layer
 from convgen.torch._internals import hidden_from_dynamo
 
@@ -52,12 +53,19 @@ def is_channels_last(tensor: Tensor, dims: int) -> bool:
     return not tensor.is_contiguous() and tensor.movedim(-dims - 1, -1).is_contiguous()
 
 
+class _Unrecorded(convgen.Conv):
+    """The layer beneath the operator, which must not hand a call back to it."""
+
+    def _dispatch(self, call: Call) -> Sequence[Any]:
+        return self._execute(call)
+
+
 @lru_cache(maxsize=1024)
 def _conv(layer: str, threads: int) -> convgen.Conv:
     options = decode(layer)._asdict()
     del options["candidate"]
     options["threads"] = options["threads"] or threads
-    return convgen.Conv(**options)
+    return _Unrecorded(**options)
 
 
 @hidden_from_dynamo

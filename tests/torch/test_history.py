@@ -166,6 +166,21 @@ def test_tensors_without_memory_of_their_own(agree):
     agree(jacobian(Layer.apply, x, vectorize=True), jacobian(Layer.apply, x))
 
 
+def test_a_subclass_that_passes_its_operators_on(agree):
+    class Watched(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, arguments=(), keywords=None):
+            seen.append(operator)
+            return super().__torch_dispatch__(operator, types, arguments, keywords or {})
+
+    seen, conv = [], CONVS["plain"]
+    x, w = (t.detach() for t in operands(conv, "xw"))
+    agree(conv.forward(torch.Tensor._make_subclass(Watched, x), w), conv.forward(x, w))
+    assert torch.ops.convgen.partial.default in seen
+
+
 def test_a_tensor_is_no_shape():
     x, w, g = operands(CONVS["plain"], "xwg")
     with pytest.raises(TypeError, match=r"pass its \.shape"):
