@@ -17,6 +17,11 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def dtype_name(tensor: Any) -> str:
+    """A tensor's element type as NumPy spells it."""
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def has_history(tensor: Any) -> bool:
     """Whether autograd or a `torch.func` transform is following this tensor."""
     torch = sys.modules["torch"]
@@ -66,7 +71,7 @@ def plain_tensor(name: str, tensor: Any) -> Any:
         )
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
-    if str(tensor.dtype).removeprefix("torch.") not in REAL_DTYPES:
+    if dtype_name(tensor) not in REAL_DTYPES:
         raise TypeError(f"{name} has dtype {tensor.dtype}: use one of {', '.join(REAL_DTYPES)}")
     if name != "out":
         return tensor.resolve_conj().resolve_neg()
@@ -126,4 +131,4 @@ TENSOR_HOST = TensorHost()
 
 
 def _view(tensor: Any) -> Array:
-    return np.asarray(_Memory(tensor)).view(dtype_named(str(tensor.dtype).removeprefix("torch.")))
+    return np.asarray(_Memory(tensor)).view(dtype_named(dtype_name(tensor)))

@@ -41,7 +41,7 @@ class Overrides:
         if isinstance(plan, Plan):
             return plan.run(tensors)[0]
         result = self._stock_forward(*arguments)
-        plan.note()
+        plan.note(result)
         return result
 
     def _backward(self, *arguments: Any) -> Any:
@@ -56,7 +56,7 @@ class Overrides:
         if isinstance(plan, Plan):
             return tuple(plan.run(tensors))
         results = self._stock_backward(*arguments)
-        plan.note()
+        plan.note(grad_output)
         return results
 
     def _double_backward(self, *arguments: Any) -> Any:

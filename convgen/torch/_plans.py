@@ -19,6 +19,7 @@ from convgen.runtime.arguments import Shape
 from convgen.runtime.arrays import Layout
 from convgen.runtime.library import Kernel, variant_name
 from convgen.runtime.problem import Problem, expect_shape, resolve
+from convgen.runtime.tensors import dtype_name
 from convgen.spec import DTYPE_SUFFIXES
 from convgen.toolchain.tools import ToolchainError
 from convgen.torch import _internals
@@ -94,8 +95,10 @@ class Fallback:
     cause: str = ""
     reason: str = ""
 
-    def note(self) -> None:
+    def note(self, output: Tensor) -> None:
         """Count and warn. This comes after PyTorch has run, since a mistake is no fallback."""
+        if not output.numel():  # PyTorch lets a transposed layer crop all of an axis away
+            return
         for operation in self.operations:
             tally(self.layer, operation, self.input_shape, fallback=self.reason).calls += 1
             warn_once(
@@ -206,14 +209,10 @@ def _conv(geometry: Geometry, algorithm: str, threads: int) -> convgen.Conv:
 
 
 def _dtype(tensors: Tensors) -> str:
-    names = {_dtype_name(tensor) for tensor in tensors if tensor is not None}
+    names = {dtype_name(tensor) for tensor in tensors if tensor is not None}
     if len(names) > 1 or not names <= DTYPE_SUFFIXES.keys():
         raise TypeError(f"convgen has no kernels for {' with '.join(sorted(names))}")
     return names.pop()
-
-
-def _dtype_name(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
 
 
 def _problem(conv: convgen.Conv, tensors: Tensors) -> Problem:
@@ -273,4 +272,4 @@ def _describe(weight: Tensor, geometry: Geometry) -> str:
     if geometry.groups != 1:
         parts.append(f"groups={geometry.groups}")
     kind = "ConvTranspose" if geometry.transposed else "Conv"
-    return f"{kind}{dims}d({', '.join(parts)}) in {_dtype_name(weight)}"
+    return f"{kind}{dims}d({', '.join(parts)}) in {dtype_name(weight)}"

@@ -203,7 +203,7 @@ class TestTensors:
             Conv().forward(x, w.clone().requires_grad_(), out=torch.empty(1, 1, 2, 2))
         with pytest.raises(TypeError, match=r"weight.*tensors only"):
             Conv().forward(x, w.numpy())
-        with pytest.raises(TypeError, match=r"input.*meta"):
+        with pytest.raises(ValueError, match=r"input.*meta"):
             Conv().forward(x.to("meta"), w)
         with pytest.raises(TypeError, match=r"input.*dense"):
             Conv().forward(x.to_sparse(), w)

@@ -308,3 +308,11 @@ def test_tensors_at_odd_addresses(agree, ran):
         ours = functional.conv2d(*map(misaligned, tensors))
     assert ran("forward")[0].calls == 1
     agree(ours, functional.conv2d(*tensors))
+
+
+@pytest.mark.filterwarnings("error:convgen")
+def test_an_output_cropped_to_nothing_is_an_empty_problem():
+    layer, x = nn.ConvTranspose2d(3, 4, (3, 2), padding=(0, 1)), torch.randn(3, 3, 2, 1)
+    ours, stock = both_sides(lambda: step(layer, x))
+    torch.testing.assert_close(ours, stock)
+    assert not ours[0].numel() and not convgen.torch.report()
