@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from convgen.bench.layers import Layer, Shape
+from convgen.runtime.arrays import dtype_named
 
 #: A pass, ready to run. It returns its results.
 Run = Callable[[], tuple[Any, ...]]
@@ -46,11 +46,6 @@ class Operands:
         return Operands(*(None if value is None else convert(value) for value in values))
 
 
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The NumPy type of that name, bfloat16 included."""
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-
-
 def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An uninitialised array that starts on a cache line."""
     size = math.prod(shape) * dtype.itemsize
@@ -62,7 +57,7 @@ def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
 def in_order(values: NDArray[Any], order: str, dtype: str) -> NDArray[Any]:
     """A copy of `values` with its channels `first` or `last` in memory."""
     place = -1 if order == "last" else 1
-    memory = aligned_empty(np.moveaxis(values, 1, place).shape, numpy_dtype(dtype))
+    memory = aligned_empty(np.moveaxis(values, 1, place).shape, dtype_named(dtype))
     array = np.moveaxis(memory, place, 1)
     array[...] = values
     return array
@@ -109,4 +104,4 @@ def traffic(layer: Layer, pass_name: str, dtype: str) -> int:
         + weights * math.prod(layer.weight)
         + outputs * math.prod(layer.output)
     )
-    return elements * numpy_dtype(dtype).itemsize
+    return elements * dtype_named(dtype).itemsize
