@@ -129,7 +129,7 @@ class Kernel:
             reason = library.text(plan.reason) or library.status_text(status)
             raise ValueError(
                 f"algorithm={self.request.algorithm!r} cannot run this problem: {reason}. "
-                "Use algorithm='auto' or 'direct'"
+                "Use algorithm='direct'"
             )
         self.check(status)
         return KernelPlan(
