@@ -65,7 +65,7 @@ class Machine:
     @staticmethod
     def fetches(height: int, width: int) -> bool:
         """Whether a tile has enough arithmetic to hide a prefetch in each step."""
-        return height * width >= 12
+        return height * width >= 12 or height >= 8
 
     @property
     def many_rows(self) -> int:
