@@ -1,0 +1,96 @@
+"""Borrowing any library's GPU array through DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+
+from .arrays import dtype_named
+from .gpu_arrays import GpuArray
+
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_READ_ONLY, _IS_COPIED = 1, 2
+
+#: DLPack spells CUDA's legacy default stream 1, and forbids 0.
+_DEFAULT_STREAM = 1
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def borrow(name: str, value: Any, stream: int) -> GpuArray:
+    """Describe `value`, whose library makes `stream` wait for the work that is pending on it.
+
+    The capsule is kept and never renamed, so its own destructor gives the array back.
+    """
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, which has no __dlpack__: "
+            f"pass cupy.asarray({name}) or torch.as_tensor({name}), which do not copy"
+        )
+    try:
+        capsule = value.__dlpack__(stream=stream or _DEFAULT_STREAM, max_version=(1, 0))
+    except TypeError:  # a library from before DLPack 1.0
+        capsule = value.__dlpack__(stream=stream or _DEFAULT_STREAM)
+    tensor, flags = _open(name, capsule)
+
+    dtype_name = f"{_KINDS.get(tensor.code, 'unknown')}{tensor.bits}"
+    try:
+        dtype = dtype_named(dtype_name) if tensor.lanes == 1 else np.dtype("unknown")
+    except TypeError:
+        found = f"code {tensor.code}, {tensor.bits} bits, {tensor.lanes} lanes"
+        raise TypeError(f"{name} has a DLPack type ({found}) that no kernel takes") from None
+    shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
+    steps = (
+        tensor.strides[axis] if tensor.strides else math.prod(shape[axis + 1 :])
+        for axis in range(tensor.ndim)
+    )
+    strides = tuple(step * dtype.itemsize for step in steps)
+    address = (tensor.data or 0) + tensor.byte_offset
+    writable = not flags & (_READ_ONLY | _IS_COPIED)
+    return GpuArray(address, shape, strides, dtype, tensor.device_id, capsule, writable)
+
+
+def _open(name: str, capsule: Any) -> tuple[_Tensor, int]:
+    kind = _capsule_name(capsule)
+    if kind == b"dltensor":
+        return _Tensor.from_address(_capsule_pointer(capsule, kind)), 0
+    if kind == b"dltensor_versioned":
+        managed = _Versioned.from_address(_capsule_pointer(capsule, kind))
+        if managed.major == 1:
+            return managed.tensor, managed.flags
+    raise TypeError(f"{name} gave a DLPack capsule that is used up or of an unknown version")

@@ -1,0 +1,92 @@
+"""A layer's options, checked as far as they can be without knowing its rank."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from . import arguments
+from .arguments import Shape
+
+PADDING_NAMES = ("valid", "full", "causal", "same", "same_lower")
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+ALGORITHMS = ("auto", "direct", "winograd", "tune")
+MAX_THREADS = 1024
+
+Padding = int | str | tuple[int | tuple[int, int], ...]
+
+
+class Layer(NamedTuple):
+    """The arguments of `Conv`. A named tuple, because every call hashes it."""
+
+    stride: int | Shape
+    padding: Padding
+    dilation: int | Shape
+    groups: int
+    transposed: bool
+    output_padding: int | Shape | None
+    padding_mode: str
+    algorithm: str
+    threads: int | None
+    #: Which of a plan's candidate kernels to run, for tests. With 0 the planner chooses.
+    candidate: int = 0
+
+
+def checked(*options: Any) -> Layer:
+    """The layer with these options, each brought into a hashable form."""
+    given = Layer(*options)
+    layer = Layer(
+        arguments.per_axis("stride", given.stride, 1),
+        _padding(given.padding),
+        arguments.per_axis("dilation", given.dilation, 1),
+        arguments.integer("groups", given.groups, 1),
+        arguments.flag("transposed", given.transposed),
+        None
+        if given.output_padding is None
+        else arguments.per_axis("output_padding", given.output_padding, 0),
+        arguments.choice("padding_mode", given.padding_mode, PADDING_MODES),
+        arguments.choice("algorithm", given.algorithm, ALGORITHMS),
+        None if given.threads is None else arguments.integer("threads", given.threads, 1),
+    )
+    _check_together(layer)
+    return layer
+
+
+def _padding(value: Any) -> Padding:
+    if isinstance(value, str):
+        return arguments.choice("padding", value, PADDING_NAMES)
+    if arguments.is_sequence(value):
+        return tuple(_axis_padding(entry, value) for entry in value)
+    return arguments.integer("padding", value, 0)
+
+
+def _axis_padding(entry: Any, given: object) -> int | tuple[int, int]:
+    if not arguments.is_sequence(entry):
+        return arguments.integer("padding", entry, 0, given)
+    if len(entry) != 2:
+        raise ValueError(
+            f"padding={given!r} holds {entry!r}: each axis takes an int or a (before, after) pair"
+        )
+    before, after = (arguments.integer("padding", width, 0, given) for width in entry)
+    return before, after
+
+
+def _check_together(layer: Layer) -> None:
+    if layer.transposed and layer.padding == "causal":
+        raise ValueError(
+            "padding='causal' cannot be transposed, since the adjoint of a causal layer looks "
+            "ahead. For causal upsampling with a kernel of size k, write padding=[(0, k - stride)]"
+        )
+    if (layer.threads or 0) > MAX_THREADS:
+        raise ValueError(f"threads={layer.threads} must be at most {MAX_THREADS}")
+    extra = layer.output_padding
+    if not (any(extra) if isinstance(extra, tuple) else extra):
+        return
+    if not layer.transposed:
+        raise ValueError(
+            f"output_padding={extra} is for transposed layers: drop it, or pass transposed=True"
+        )
+    if layer.padding in ("same", "same_lower"):
+        raise ValueError(
+            f"output_padding={extra} must be None or 0 with padding={layer.padding!r}: "
+            "choose the output's size with output_size"
+        )

@@ -1,0 +1,245 @@
+"""A compiled library, and the calls into it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import threads as thread_counts
+from . import workspace
+from .problem import Problem
+
+#: The header's declarations, already parsed. Without it they are parsed when a library opens.
+PARSED_DECLARATIONS = "_declarations.py"
+
+#: For each real dtype, how C symbols and C spell it.
+_SPELLINGS = {
+    "float32": ("f32", "float"),
+    "float64": ("f64", "double"),
+    "float16": ("f16", "uint16_t"),
+    "bfloat16": ("bf16", "uint16_t"),
+}
+_COPIED_FIELDS = (
+    *("batch", "in_channels", "out_channels", "groups", "input_size", "kernel_size"),
+    *("stride", "dilation", "pad_before", "pad_after", "output_padding"),
+)
+_GEOMETRY = ("kernel_size", "stride", "dilation")
+
+
+def variant_name(grad: str, transposed: bool) -> str:
+    """A pass as C symbols spell it, such as `transposed_grad_input`."""
+    return "transposed_" * transposed + ("forward" if grad == "forward" else f"grad_{grad}")
+
+
+@dataclass(frozen=True)
+class Request:
+    """One pass in a real dtype. `grad` is "forward", "input", "weight" or "bias"."""
+
+    problem: Problem
+    grad: str
+    dtype: str
+    input_last: bool = False
+    weight_last: bool = False
+    output_last: bool = False
+    algorithm: str = "auto"
+    accumulate: bool = False
+    per_sample: bool = False
+    candidate: int = 0
+
+
+@dataclass(frozen=True)
+class KernelPlan:
+    """What the C planner decided for a request. `workspace` is in bytes."""
+
+    kernel: str
+    algorithm: str
+    reason: str
+    workspace: int
+    tasks: int
+    candidates: int
+    target: str
+    source: Path
+
+
+class Library:
+    """The shared library in `folder`, described by the manifest and the header beside it."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).resolve()
+        self.manifest: dict[str, Any] = json.loads((self.folder / "manifest.json").read_bytes())
+        self.name: str = self.manifest["name"]
+        self.ffi: Any = _declarations(self.folder, self.name)
+        self.symbols: Any = _open(self.ffi, self.folder / f"lib{self.name}.so")
+
+    def __repr__(self) -> str:
+        return f"Library({str(self.folder)!r})"
+
+    def constant(self, name: str) -> int:
+        """One of the header's enumerators, such as "reflect" or "bad_workspace"."""
+        return int(getattr(self.symbols, f"{self.name}_{name}".upper()))
+
+    def status_text(self, status: int) -> str:
+        """What a status means."""
+        return self.text(getattr(self.symbols, f"{self.name}_status_text")(status))
+
+    def text(self, pointer: Any) -> str:
+        """A C string of the library's."""
+        return str(self.ffi.string(pointer).decode()) if pointer else ""
+
+
+class Kernel:
+    """A request bound to the C function that runs it. Making one raises if none can.
+
+    A function takes these arrays, the result last:
+
+        forward   input, weight, bias or None, output
+        input     weight, grad_output, grad_input
+        weight    input, grad_output, grad_weight
+        bias      grad_output, grad_bias
+    """
+
+    def __init__(self, library: Library, request: Request) -> None:
+        if request.grad != "bias":
+            _check_geometry(library, request.problem)
+        suffix, element = _SPELLINGS[request.dtype]
+        variant = variant_name(request.grad, request.problem.transposed)
+        self.library = library
+        self.request = request
+        self.entry = f"{library.name}_{variant}_{suffix}"
+        self.function: Any = getattr(library.symbols, self.entry)
+        self.problem: Any = _problem_struct(library, request)
+        self.elements: Any = library.ffi.typeof(f"{element}[]")
+        self._pointer: Any = library.ffi.typeof("void *")
+        self._too_little_workspace = library.constant("bad_workspace")
+        self.plan(1)
+
+    def plan(self, threads: int | None = None) -> KernelPlan:
+        """Ask the C planner. A CUDA library's plan does not depend on `threads`."""
+        library = self.library
+        plan = _new_struct(library, "plan")
+        planner = getattr(library.symbols, f"{self.entry}_plan")
+        counts = () if library.manifest["target"] == "cuda" else (thread_counts.count(threads),)
+        status = planner(self.problem, *counts, plan)
+        if status == library.constant("bad_algorithm"):
+            reason = library.text(plan.reason) or library.status_text(status)
+            raise ValueError(
+                f"algorithm={self.request.algorithm!r} cannot run this problem: {reason}. "
+                "Use algorithm='direct'"
+            )
+        self.check(status)
+        return KernelPlan(
+            library.text(plan.kernel),
+            "winograd" if plan.algorithm == library.constant("winograd") else "direct",
+            library.text(plan.reason),
+            plan.workspace,
+            plan.tasks,
+            plan.candidates,
+            library.text(plan.target),
+            library.folder / library.text(plan.source),
+        )
+
+    def check(self, status: int) -> None:
+        """Raise the error that a status stands for, if any."""
+        if status:
+            machine = map(self.library.constant, ("bad_processor", "no_driver", "launch_failed"))
+            error = RuntimeError if status in machine else ValueError
+            raise error(f"{self.entry}: {self.library.status_text(status)}")
+
+    def pointers(self, addresses: Sequence[int | None]) -> list[Any]:
+        """Addresses as the function takes them. None is the null pointer."""
+        cast = self.library.ffi.cast
+        return [cast(self._pointer, address or 0) for address in addresses]
+
+    def run(self, pointers: Sequence[Any], threads: int | None) -> None:
+        """Run a CPU library's kernel in this thread's workspace. The GIL is released meanwhile."""
+        count = thread_counts.count(threads)
+        # Asking for the size first would plan twice, and the answer changes with OpenMP's
+        # default thread count. A call that is refused has written nothing.
+        status = self.function(self.problem, *pointers, *workspace.kept.buffer, count)
+        if status == self._too_little_workspace:
+            scratch = workspace.reserve(self.plan(threads).workspace)
+            status = self.function(self.problem, *pointers, *scratch, count)
+        if status:
+            self.check(status)
+
+
+def parse_declarations(header: str) -> str:
+    """The text of the file `PARSED_DECLARATIONS`, which saves each process from parsing C."""
+    import tempfile
+
+    from cffi import recompiler
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, PARSED_DECLARATIONS)
+        recompiler.make_py_source(_parse(header), path.stem, str(path))
+        return path.read_text(encoding="utf-8")
+
+
+def _parse(header: str) -> Any:
+    import cffi
+
+    ffi = cffi.FFI()
+    ffi.cdef(re.split(r"/\* Declarations (?:begin|end)\. \*/", header)[1])
+    return ffi
+
+
+def _declarations(folder: Path, name: str) -> Any:
+    parsed = folder / PARSED_DECLARATIONS
+    if not parsed.exists():
+        return _parse((folder / f"{name}.h").read_text(encoding="utf-8"))
+    namespace: dict[str, Any] = {}
+    exec(parsed.read_bytes(), namespace)
+    return namespace["ffi"]
+
+
+def _open(ffi: Any, path: Path) -> Any:
+    if not path.exists():
+        raise ImportError(f"{path} has not been built: run make in {path.parent}")
+    try:
+        # Unloading a library would take the OpenMP runtime from under its parked threads.
+        return ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE)
+    except OSError as error:
+        missing = re.search(r"lib(gomp|omp|iomp5)\b", str(error))
+        if missing is None:
+            raise ImportError(f"cannot load {path}: {error}") from error
+        raise ImportError(
+            f"{path.name} needs the OpenMP runtime {missing[0]}: install it (libgomp1 or libomp5 "
+            f"on Debian), or build the module with --no-openmp. {error}"
+        ) from error
+
+
+def _check_geometry(library: Library, problem: Problem) -> None:
+    for field in _GEOMETRY:
+        fixed = tuple(library.manifest[field] or ())
+        if fixed and getattr(problem, field) != fixed:
+            raise ValueError(
+                f"{library.name} was built for {field}={fixed} only, but this layer has "
+                f"{field}={getattr(problem, field)}: build it without --{field.replace('_', '-')}"
+            )
+
+
+def _new_struct(library: Library, kind: str) -> Any:
+    struct = library.ffi.new(f"{library.name}_{kind} *")
+    struct.size = library.ffi.sizeof(struct[0])
+    return struct
+
+
+def _problem_struct(library: Library, request: Request) -> Any:
+    struct = _new_struct(library, "problem")
+    for field in _COPIED_FIELDS:
+        setattr(struct, field, getattr(request.problem, field))
+    orders = (library.constant("channels_first"), library.constant("channels_last"))
+    struct.input_order = orders[request.input_last]
+    struct.weight_order = orders[request.weight_last]
+    struct.output_order = orders[request.output_last]
+    struct.padding_mode = library.constant(request.problem.padding_mode)
+    struct.algorithm = library.constant(request.algorithm)
+    struct.accumulate = request.accumulate
+    struct.per_sample = request.per_sample
+    struct.candidate = request.candidate
+    return struct

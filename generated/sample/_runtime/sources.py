@@ -1,0 +1,115 @@
+"""Where a `Conv` gets its kernels from, and on which device it runs them."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+from . import tensors
+from .arrays import REAL_DTYPES, Device
+from .host import HOST
+from .layer import Layer
+from .library import Kernel, Library, Request, variant_name
+
+#: DLPack's device types for CUDA memory and CUDA managed memory.
+_DLPACK_CUDA = (2, 13)
+
+
+class Source(ABC):
+    """A supply of libraries."""
+
+    @abstractmethod
+    def libraries(
+        self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
+    ) -> Mapping[str, Library]:
+        """The library that holds each of `grads`. `dtype` may be complex."""
+
+    def check(self, layer: Layer) -> None:  # noqa: B027
+        """Refuse a new layer that no library here could run."""
+
+    def kernel(
+        self, library: Library, request: Request, device: Device, threads: int | None
+    ) -> Kernel:
+        """The kernel that runs a request."""
+        return Kernel(library, request)
+
+    def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
+        """The device for a call on `values`, the caller's arrays by name."""
+        if any(map(on_gpu, values.values())):
+            return _gpu_device(values, workspace, emulate=False)
+        return _host_device(values, workspace)
+
+
+class Bundled(Source):
+    """The one library of the generated module in `folder`."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.library = Library(folder)
+
+    def check(self, layer: Layer) -> None:
+        """Refuse "tune", which needs convgen."""
+        if layer.algorithm == "tune":
+            raise ValueError(
+                f"algorithm='tune' needs convgen.Conv: {self.library.name} takes "
+                "'auto', 'direct' or 'winograd'"
+            )
+
+    def libraries(
+        self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
+    ) -> Mapping[str, Library]:
+        """The module's library, if it was built for all this."""
+        library, manifest = self.library, self.library.manifest
+        if dims != manifest["dims"]:
+            raise ValueError(
+                f"{library.name} was built for {manifest['dims']}-D layers, but the arrays' ranks "
+                f"make this one {dims}-D: build a module with --dims {dims}"
+            )
+        if dtype not in {*manifest["dtypes"], *map(REAL_DTYPES.get, manifest["dtypes"])}:
+            raise TypeError(
+                f"{library.name} was built for dtype {', '.join(manifest['dtypes'])}, but the "
+                f"arrays are {dtype}: convert them, or build it with --dtype {dtype}"
+            )
+        built = [variant_name(**variant) for variant in manifest["variants"]]
+        for grad in grads:
+            if variant_name(grad, transposed) not in built:
+                raise ValueError(
+                    f"{library.name} was built for {', '.join(built)}, but this call needs "
+                    f"{variant_name(grad, transposed)}: build it with --grad {grad} "
+                    + ("--transposed" if transposed else "--no-transposed")
+                )
+        return dict.fromkeys(grads, library)
+
+    def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
+        """The device that the module was built for."""
+        if self.library.manifest["target"] == "cuda":
+            return _gpu_device(values, workspace, self.library.manifest["emulate"])
+        for name, value in values.items():
+            if on_gpu(value):
+                raise TypeError(
+                    f"{name} is on a GPU, but {self.library.name} was built for the CPU: "
+                    "move it to the host, or build a module with --target cuda"
+                )
+        return _host_device(values, workspace)
+
+
+def on_gpu(value: Any) -> bool:
+    """Whether `value` is an array in a CUDA device's memory."""
+    if tensors.is_tensor(value):
+        return bool(value.is_cuda)
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def _host_device(values: Mapping[str, Any], workspace: Any) -> Device:
+    if workspace is not None:
+        raise ValueError("workspace is for arrays on a GPU: on the CPU, leave it as None")
+    return tensors.TENSOR_HOST if any(map(tensors.is_tensor, values.values())) else HOST
+
+
+def _gpu_device(values: Mapping[str, Any], workspace: Any, emulate: bool) -> Device:
+    device: Device = import_module(".gpu", __package__).device(values, workspace, emulate)
+    return device

@@ -1,0 +1,153 @@
+/* Choosing a kernel, and the workspace that it needs. */
+
+/* The scratch bound, in reals: a little under 64 MiB, 1 MiB a thread and ten weights. */
+enum { SHARED_ALLOWANCE = (60 << 20) / sizeof(real), THREAD_ALLOWANCE = (1 << 20) / sizeof(real) };
+
+/* Less work than this does not pay for waking a thread. */
+enum { WORK_PER_THREAD = 25000 };
+
+typedef struct pass {
+    layer layer;
+    schedule chosen;
+    schedule exact; /* what runs instead if the chosen kernel would multiply padding by an infinity */
+    int border;
+    int64_t padded_size; /* reals in the padded copy of x */
+} pass;
+
+INLINE int64_t allowance(const layer *l) { return SHARED_ALLOWANCE + 10 * l->weights; }
+
+INLINE int is_causal(const form *f)
+{
+    for (const form_axis *axis = f->axes; axis != f->axes + DIMS; axis++)
+        if (axis->taps > 1 && axis->pad_after == 0 && axis->pad_before == full_padding(axis->taps, axis->dilation))
+            return 1;
+    return 0;
+}
+
+/* Describes the layer that the kernels will see. */
+ROUTINE int begin_pass(pass *p, const form *f)
+{
+    p->border = has_border(f);
+    p->chosen = p->exact = (schedule){.threads = 1};
+    const form inner = p->border ? without_border(*f) : *f;
+    describe(&p->layer, &inner);
+    p->padded_size = p->border ? round_up(p->layer.x.size[0] * p->layer.x.stride[0], LINE) : 0;
+    if (p->border && p->layer.adjoint) {
+        p->layer.x.data.wide = 1;
+        p->layer.accumulate = 0;
+    }
+    /* No machine holds a larger weight, and buffer sizes could overflow. */
+    return p->layer.weights <= (int64_t)1 << 36 ? SAMPLE_OK : SAMPLE_BAD_SIZE;
+}
+
+/* Picks the cheapest of the kernels that can run the layer, or the one that the form asks for. */
+ROUTINE int choose(pass *p, const form *f, const engine *const *engines, sample_plan *plan)
+{
+    const int direct_only = f->algorithm == SAMPLE_DIRECT || (f->algorithm == SAMPLE_AUTO && is_causal(f));
+    const char *refusal = "this library holds no Winograd kernel, which takes 1 to 3 axes";
+    const layer *l = &p->layer;
+    plan->candidates = 0;
+    for (const engine *const *e = engines; *e; e++) {
+        const int winograd = (*e)->algorithm == SAMPLE_WINOGRAD;
+        if (winograd ? direct_only : f->algorithm == SAMPLE_WINOGRAD)
+            continue;
+        schedule s = {.engine = *e, .option[0] = f->algorithm == SAMPLE_WINOGRAD};
+        const char *why_not = (*e)->outline(l, &s);
+        if (!why_not) {
+            fit_cache(l, &s, p->chosen.engine && !f->candidate ? p->chosen.cost : 1e300);
+            if (e != engines && s.each.shared + s.each.scratch > allowance(l))
+                why_not = "the transformed operands would exceed the scratch bound";
+        }
+        if (why_not) {
+            refusal = plan->candidates == 0 && (e == engines || e[-1]->algorithm != (*e)->algorithm) ? why_not : refusal;
+            continue;
+        }
+        if (e == engines)
+            p->exact = s;
+        plan->candidates++;
+        if (f->candidate ? f->candidate == plan->candidates : plan->candidates == 1 || s.cost < p->chosen.cost)
+            p->chosen = s;
+    }
+    if (!p->chosen.engine) {
+        plan->reason = plan->candidates ? "" : refusal;
+        return plan->candidates ? SAMPLE_BAD_CANDIDATE : SAMPLE_BAD_ALGORITHM;
+    }
+    if (!p->chosen.engine->multiplies_padding)
+        p->exact = (schedule){.threads = 1};
+    plan->algorithm = p->chosen.engine->algorithm;
+    plan->kernel = p->chosen.engine->name;
+    plan->source = p->chosen.engine->source;
+    plan->reason = p->chosen.engine->reason;
+    return SAMPLE_OK;
+}
+
+/* The plan of a pass that has nothing to sum. */
+ROUTINE int choose_nothing(const form *f, sample_plan *plan)
+{
+    plan->workspace = 0;
+    plan->tasks = 0;
+    plan->algorithm = SAMPLE_DIRECT;
+    plan->candidates = 1;
+    plan->kernel = "empty";
+    plan->source = "src/core/choose.h";
+    plan->reason = "an array is empty, so there is nothing to sum";
+    return f->candidate > 1 ? SAMPLE_BAD_CANDIDATE : SAMPLE_OK;
+}
+
+/* Gives a schedule as many of the threads as its work and the scratch bound allow. Dimensions from
+ * `from` on may be cut for them, and `extra` reals are shared besides the kernel's own. */
+ROUTINE int64_t share_out(const layer *l, schedule *s, int threads, int from, int64_t extra)
+{
+#ifdef _OPENMP
+    const double worthwhile = 1 + s->cost / WORK_PER_THREAD;
+    s->threads = threads > 0 ? threads : omp_get_max_threads();
+    s->threads = worthwhile < s->threads ? (int)worthwhile : s->threads;
+#else
+    (void)threads;
+    s->threads = 1;
+#endif
+    feed_threads(l, s, from);
+    s->each.shared += extra;
+    /* Small tensors are in the cache already. */
+    const int64_t elements = l->x.positions * l->x.all_channels + l->g.positions * l->g.all_channels + l->weights;
+    s->lines = elements > 4 * CACHE ? reals_for(MAX_LINES + BLOCK, sizeof(int64_t)) : 0;
+    const int64_t excess = s->each.scratch + s->lines - THREAD_ALLOWANCE;
+    if (excess > 0)
+        s->threads = (int)max_int(1, min_int(s->threads, (allowance(l) - s->each.shared) / excess));
+    return s->each.shared + s->threads * (s->each.scratch + s->lines);
+}
+
+INLINE size_t workspace_bytes(const pass *p, int64_t reals) { return (size_t)(p->padded_size + reals + LINE) * sizeof(real); }
+
+INLINE real *align_workspace(void *workspace) { return (real *)((char *)workspace + (-(uintptr_t)workspace & 63)); }
+
+INLINE job job_for(const pass *p, const schedule *s, real *workspace)
+{
+    real *const shared = workspace + p->padded_size;
+    return (job){.layer = &p->layer, .schedule = s, .shared = shared, .scratch = shared + s->each.shared};
+}
+
+/* An empty array may be NULL, to which not even 0 may be added. */
+INLINE char *address_of(void *array) { return array ? array : (void *)zeros; }
+
+/* Points the layer at the arrays, or for x at its padded copy. Returns the caller's x. */
+ROUTINE tensor bind_arrays(pass *p, const form *f, const form_arrays *arrays, real *workspace)
+{
+    layer *const l = &p->layer;
+    l->g.data.at = address_of(arrays->g);
+    l->w.at = address_of(arrays->w);
+    l->bias.at = p->border && l->adjoint ? NULL : arrays->bias;
+    l->x.data.at = p->border ? (char *)workspace : address_of(arrays->x);
+    tensor plain = l->x;
+    if (p->border) {
+        for (int a = 1; a < AXES; a++)
+            plain.size[a] = f->axes[a - 1].x_size;
+        set_strides(&plain, f->groups, f->x_channels, f->x_last);
+        plain.data = (place){arrays->x, 0};
+        if (!l->adjoint && p->padded_size > 0) {
+            const job j = job_for(p, &p->chosen, workspace);
+            pad_copy(&j, f, &plain, &l->x);
+        }
+    }
+    return plain;
+}

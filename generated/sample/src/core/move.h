@@ -1,0 +1,268 @@
+/* Copying between a caller's array and a buffer of reals, in any two layouts. This is the only
+ * place that transposes or converts. A move is nested loops whose `a` steps through the array and
+ * whose `b` steps through the buffer. */
+
+enum move_mode { LOAD, STORE, ADD, CLEAR };
+enum move_flags {
+    PADDED = 1,    /* the buffer's rows end in spare lanes, which a load may fill with zeros */
+    OWNS_GAPS = 2, /* no other task touches the elements that the array's rows skip */
+};
+enum { MAX_LOOPS = AXES + 4, STRETCH = 1024 };
+
+typedef struct mover {
+    int mode, padded;
+    loop outer, inner;
+    const int64_t *offsets; /* in a transposition, where the inner loop's elements go */
+    int64_t offsets_step;   /* if not 0, only LANES offsets are listed, and they repeat at this step */
+} mover;
+
+typedef void move_step(const mover *m, place array, real *buffer);
+
+static void copy_rows(const mover *m, place array, real *buffer)
+{
+    const int64_t whole = m->inner.count / LANES * LANES;
+    const int rest = (int)(m->inner.count - whole), mode = m->mode, padded = m->padded;
+    const loop outer = m->outer;
+    for (int64_t row = 0; row < outer.count; row++) {
+        const place a = advance(array, row * outer.a), tail = advance(a, whole);
+        real *const b = buffer + row * outer.b;
+        if (mode == LOAD) {
+            for (int64_t i = 0; i < whole; i += LANES)
+                store(b + i, read_vector(advance(a, i)));
+            if (rest && padded)
+                store(b + whole, read_some(tail, rest));
+            else if (rest)
+                store_some(b + whole, read_some(tail, rest), rest);
+        } else if (mode == STORE) {
+            for (int64_t i = 0; i < whole; i += LANES)
+                write_vector(advance(a, i), in_register(load(b + i)));
+            if (rest)
+                write_some(tail, load(b + whole), rest);
+        } else if (mode == ADD) {
+            for (int64_t i = 0; i < whole; i += LANES)
+                write_vector(advance(a, i), read_vector(advance(a, i)) + load(b + i));
+            if (rest)
+                write_some(tail, read_some(tail, rest) + load(b + whole), rest);
+        } else {
+            for (int64_t i = 0; i < whole; i += LANES)
+                store(b + i, in_register((vec){0}));
+            if (rest)
+                store_some(b + whole, (vec){0}, rest);
+        }
+    }
+}
+
+/* Every other element of the array, to or from adjacent ones in the buffer. A store rewrites the
+ * elements in between, which therefore must belong to the same task. */
+static void copy_alternate(const mover *m, place array, real *buffer)
+{
+    const loop outer = m->outer;
+    for (int64_t row = 0; row < outer.count; row++)
+        for (int64_t i = 0; i < m->inner.count; i += LANES) {
+            const int count = (int)min_int(LANES, m->inner.count - i), length = 2 * count - 1;
+            const place first = advance(array, row * outer.a + 2 * i), second = advance(first, LANES);
+            real *const b = buffer + row * outer.b + i;
+            const vec low = read_up_to(first, length < LANES ? length : LANES);
+            const vec high = length > LANES ? read_some(second, length - LANES) : low;
+            if (m->mode == LOAD) {
+                write_up_to((place){(char *)b, 1}, even_lanes(low, high), m->padded ? LANES : count);
+                continue;
+            }
+            const vec even = m->mode == ADD ? even_lanes(low, high) + load(b) : load(b), odd = odd_lanes(low, high);
+            write_up_to(first, first_pairs(even, odd), length < LANES ? length : LANES);
+            if (length > LANES)
+                write_some(second, last_pairs(even, odd), length - LANES);
+        }
+}
+
+static void copy_singly(const mover *m, place array, real *buffer)
+{
+    const loop outer = m->outer, inner = m->inner;
+    const int mode = m->mode;
+    for (int64_t row = 0; row < outer.count; row++) {
+        const place a = advance(array, row * outer.a);
+        real *const b = buffer + row * outer.b;
+        if (mode == LOAD)
+            for (int64_t i = 0; i < inner.count; i++)
+                b[i * inner.b] = read_one(advance(a, i * inner.a));
+        else if (mode == STORE)
+            for (int64_t i = 0; i < inner.count; i++)
+                write_one(advance(a, i * inner.a), b[i * inner.b]);
+        else if (mode == ADD)
+            for (int64_t i = 0; i < inner.count; i++)
+                write_one(advance(a, i * inner.a), read_one(advance(a, i * inner.a)) + b[i * inner.b]);
+        else
+            for (int64_t i = 0; i < inner.count; i++)
+                b[i * inner.b] = 0;
+    }
+}
+
+/* Any block of a transposition, by way of the stack. */
+ROUTINE void transpose_edge(const mover *m, place array, real *buffer, const int64_t *offsets, int rows, int columns)
+{
+    vec block[LANES];
+    if (m->mode == LOAD) {
+        for (int i = 0; i < LANES; i++)
+            block[i] = i < rows ? read_up_to(advance(array, i * m->outer.a), columns) : (vec){0};
+        transpose_in_memory(block);
+        for (int j = 0; j < columns; j++)
+            write_up_to((place){(char *)(buffer + offsets[j]), 1}, block[j], m->padded ? LANES : rows);
+        return;
+    }
+    for (int j = 0; j < LANES; j++)
+        block[j] = load(buffer + offsets[j < columns ? j : 0]);
+    transpose_in_memory(block);
+    for (int i = 0; i < rows; i++) {
+        const place row = advance(array, i * m->outer.a);
+        write_up_to(row, m->mode == ADD ? read_up_to(row, columns) + block[i] : block[i], columns);
+    }
+}
+
+/* The outer loop is adjacent in the buffer, and the inner one in the array. */
+static void transpose_rows(const mover *m, place array, real *buffer)
+{
+    const int64_t stride = m->outer.a, length = m->inner.count;
+    for (int64_t i = 0; i < m->outer.count; i += LANES) {
+        /* A whole block that overlaps the one before is quicker than part of one. */
+        if (i > 0 && m->mode != ADD && !m->padded)
+            i = min_int(i, m->outer.count - LANES);
+        const int rows = (int)min_int(LANES, m->outer.count - i);
+        const int64_t *offsets = m->offsets;
+        real *b = buffer + i;
+        for (int64_t j = 0; j < length; j += LANES) {
+            const int columns = (int)min_int(LANES, length - j);
+            const place a = advance(array, i * stride + j);
+            if (rows < LANES || m->mode == ADD || (!MASKS && columns < LANES))
+                transpose_edge(m, a, b, offsets, rows, columns);
+            else if (m->mode == LOAD)
+                load_transposed(a, stride, b, offsets, MASKS ? columns : LANES);
+            else
+                store_transposed(a, stride, b, offsets, MASKS ? columns : LANES);
+            b += m->offsets_step;
+            offsets += m->offsets_step ? 0 : LANES;
+        }
+    }
+}
+
+ROUTINE void repeat_move(move_step *step, const mover *m, place array, real *buffer, const loop *loops, int n)
+{
+    if (n == 0)
+        step(m, array, buffer);
+    else
+        for (int64_t i = 0; i < loops->count; i++)
+            repeat_move(step, m, advance(array, i * loops->a), buffer + i * loops->b, loops + 1, n - 1);
+}
+
+/* Puts loops in the array's order and joins those that continue each other. Returns how many are
+ * left, or -1 if one is empty. */
+ROUTINE int sort_loops(loop *sorted, const loop *loops, int n, int mode)
+{
+    int count = 0, joined = 0;
+    for (int i = 0; i < n; i++) {
+        const loop l = {loops[i].count, mode == CLEAR ? loops[i].b : loops[i].a, loops[i].b};
+        if (l.count <= 0)
+            return -1;
+        if (l.count == 1)
+            continue;
+        int j = count++;
+        for (; j > 0 && sorted[j - 1].a < l.a; j--)
+            sorted[j] = sorted[j - 1];
+        sorted[j] = l;
+    }
+    for (int i = 0; i < count; i++) {
+        loop l = sorted[i];
+        if (joined > 0 && sorted[joined - 1].a == l.count * l.a && sorted[joined - 1].b == l.count * l.b)
+            l.count *= sorted[--joined].count;
+        sorted[joined++] = l;
+    }
+    return joined;
+}
+
+/* Transposes between loop `across` and the stretch of the array that the last loops cover. */
+ROUTINE void move_transposed(mover *m, place array, real *buffer, loop *loops, int n, int across)
+{
+    int64_t offsets[STRETCH], unused[STRETCH];
+    int first = n - 1;
+    int64_t length = loops[first].count;
+    m->outer = loops[across];
+    m->offsets = offsets;
+    loops[across].count = 1;
+    if (length % LANES == 0 || length > STRETCH / 4 || first - 1 == across || loops[first - 1].a != length) {
+        list_offsets(&(loop){LANES, 0, loops[first].b}, 1, unused, offsets);
+        m->offsets_step = LANES * loops[first].b;
+        m->inner.count = length;
+        repeat_move(transpose_rows, m, array, buffer, loops, first);
+        return;
+    }
+    /* Short rows fill their blocks together with those that follow them, `most` at a time. */
+    for (first--; first - 1 > across && loops[first - 1].a == length * loops[first].count && loops[first - 1].a <= STRETCH / 4;)
+        length *= loops[first--].count;
+    const loop rows = loops[first];
+    const int64_t most = min_int(rows.count, STRETCH / length >= LANES ? STRETCH / length / LANES * LANES : STRETCH / length);
+    loops[first].count = most;
+    list_offsets(loops + first, n - first, unused, offsets);
+    for (int64_t i = 0; i < rows.count; i += most) {
+        m->inner.count = length * min_int(most, rows.count - i);
+        repeat_move(transpose_rows, m, advance(array, i * rows.a), buffer + i * rows.b, loops, first);
+    }
+}
+
+/* Stores and additions may read up to a vector past the buffer's last element. */
+ROUTINE void move(int mode, int flags, place array, real *buffer, const loop *given, int n)
+{
+    loop loops[MAX_LOOPS];
+    if ((n = sort_loops(loops, given, n, mode)) < 0)
+        return;
+    if (mode == CLEAR)
+        array = (place){(char *)buffer, 1};
+    mover m = {.mode = mode, .padded = flags & PADDED, .outer = {1, 0, 0}, .inner = {1, 0, 0}};
+    if (n > 0 && loops[n - 1].a == 1 && loops[n - 1].b != 1)
+        for (int i = 0; i < n - 1; i++)
+            if (loops[i].b == 1 && loops[i].count > LANES / 8 + 1) {
+                move_transposed(&m, array, buffer, loops, n, i);
+                return;
+            }
+    if (n > 0)
+        m.inner = loops[--n];
+    if (n > 0)
+        m.outer = loops[--n];
+    if (m.inner.a == 1 && m.inner.b == 1) {
+        repeat_move(copy_rows, &m, array, buffer, loops, n);
+        return;
+    }
+    if (m.inner.a == 2 && m.inner.b == 1 && m.inner.count > 2 && (mode == LOAD || flags & OWNS_GAPS)) {
+        repeat_move(copy_alternate, &m, array, buffer, loops, n);
+        return;
+    }
+    if (m.inner.count < m.outer.count && m.inner.count < 8) {
+        const loop longer = m.outer;
+        m.outer = m.inner;
+        m.inner = longer;
+    }
+    repeat_move(copy_singly, &m, array, buffer, loops, n);
+}
+
+/* Part of the weight, and its layout in a buffer. */
+typedef struct weight_block {
+    struct range group, g, x;
+    int64_t tap_pitch;
+    int padded;
+} weight_block;
+
+/* Sets the four loops over a block, and returns where it starts in the weight. */
+ROUTINE int64_t weight_loops(const layer *l, const weight_block *b, loop *loops)
+{
+    const int64_t group_stride = l->g.channels * l->w_g_stride;
+    loops[0] = (loop){b->group.count, group_stride, b->group.pitch};
+    loops[1] = (loop){b->g.count, l->w_g_stride, b->g.pitch};
+    loops[2] = (loop){b->x.count, l->w_x_stride, b->x.pitch};
+    loops[3] = (loop){l->taps, l->w_tap_stride, b->tap_pitch};
+    return b->group.first * group_stride + b->g.first * l->w_g_stride + b->x.first * l->w_x_stride;
+}
+
+ROUTINE void move_weights(int mode, const layer *l, place weight, const weight_block *b, real *buffer)
+{
+    loop loops[4];
+    const int64_t first = weight_loops(l, b, loops);
+    move(mode, b->padded, advance(weight, first), buffer, loops, 4);
+}

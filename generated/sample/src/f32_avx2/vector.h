@@ -1,0 +1,89 @@
+/* Vectors of the type that sums are kept in. */
+
+#define INLINE static inline __attribute__((always_inline, unused))
+#define ROUTINE static __attribute__((noinline, unused))
+
+typedef float real;
+enum { LANES = 8, LINE = 64 / sizeof(real) }; /* reals in a vector and in a cache line */
+
+enum { MASKS = 0 }; /* whether part of a vector moves as fast as a whole one */
+
+typedef real vec __attribute__((vector_size(32)));
+typedef real unaligned_vec __attribute__((vector_size(32), aligned(sizeof(real)), may_alias));
+typedef int mask __attribute__((vector_size(32)));
+
+/* A loop: how often it runs, and its steps through two arrays. Or a run of terms in a sum: how
+ * many, and where they start in two arrays. */
+typedef struct loop {
+    int64_t count, a, b;
+} loop;
+
+INLINE vec load(const real *from) { return *(const unaligned_vec *)from; }
+INLINE void store(real *to, vec value) { *(unaligned_vec *)to = value; }
+INLINE void fetch(const void *line) { __builtin_prefetch(line, 0, 2); }
+INLINE vec splat(real value) { return value - (vec){0}; }
+
+/* Stops the compiler from reading a value from memory again at each of its uses. */
+INLINE vec in_register(vec value)
+{
+    __asm__("" : "+x"(value));
+    return value;
+}
+
+/* Stops the compiler from deriving a pointer from others, which takes more registers. */
+INLINE const real *opaque(const real *pointer)
+{
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
+
+INLINE vec next_vector(const real **from, int64_t step)
+{
+    const vec value = in_register(load(*from));
+    *from = opaque(*from + step);
+    return value;
+}
+
+/* The same, but it loads only if that bit of `inside` is set, and says whether it did. */
+INLINE int next_inside(vec *value, const real **from, int64_t step, uint32_t inside, int bit)
+{
+    const real *const at = *from;
+    *from = opaque(at + step);
+    if (__builtin_expect(!(inside & 1u << bit), 0))
+        return 0;
+    *value = in_register(load(at));
+    return 1;
+}
+
+/* The first `count` lanes only. Nothing beyond them is touched, and the other lanes load as zero. */
+INLINE vec load_some(const real *from, int count)
+{
+    const mask lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+    return __builtin_ia32_maskloadps256((const void *)from, (mask)(lanes < count));
+}
+
+INLINE void store_some(real *to, vec value, int count)
+{
+    if (count > 0) to[0] = value[0];
+    if (count > 1) to[1] = value[1];
+    if (count > 2) to[2] = value[2];
+    if (count > 3) to[3] = value[3];
+    if (count > 4) to[4] = value[4];
+    if (count > 5) to[5] = value[5];
+    if (count > 6) to[6] = value[6];
+    if (count > 7) to[7] = value[7];
+}
+
+#if defined(__clang__) || __GNUC__ >= 12
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (mask){__VA_ARGS__})
+#endif
+INLINE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13); }
+INLINE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15); }
+INLINE vec even_parts(vec a, vec b) { return SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11); }
+INLINE vec odd_parts(vec a, vec b) { return SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15); }
+INLINE vec even_lanes(vec a, vec b) { return SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14); }
+INLINE vec odd_lanes(vec a, vec b) { return SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15); }
+INLINE vec first_pairs(vec a, vec b) { return SHUFFLE(a, b, 0, 8, 1, 9, 2, 10, 3, 11); }
+INLINE vec last_pairs(vec a, vec b) { return SHUFFLE(a, b, 4, 12, 5, 13, 6, 14, 7, 15); }

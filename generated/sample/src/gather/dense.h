@@ -1,0 +1,236 @@
+/* The dense gather. A tile's rows are result positions, its columns result channels, and its terms
+ * taps and source channels.
+ *
+ * A box of results is cut into regions in which the same taps miss the padding. So no padding is
+ * ever stored or multiplied, and a channels-last source is read where it lies. */
+
+enum { DENSE_GROUP = AXES, PACK_ROWS = 128 };
+
+static const engine dense_streaming;
+
+typedef struct dense_layout {
+    window source, result;
+    panels panels;
+    int source_in_place, result_in_place, long_sums, streams;
+    int64_t tap_pitch, panel_size;
+    int64_t source_at, result_at, high_at, weights_at, rows_at, runs_at, size;
+} dense_layout;
+
+ROUTINE void lay_dense(dense_layout *d, const layer *l, const schedule *s)
+{
+    const int64_t depth = source_of(l)->channels;
+    d->panels = panels_of(s, PANEL_VECTORS);
+    /* Padding a very thin panel would multiply the weight's size. Its spare lanes read the next
+     * rows instead, and are never stored. */
+    if (4 * result_of(l)->channels < LANES)
+        d->panels.width = result_of(l)->channels;
+    shape_source(&d->source, l, s->box, AS_IT_LIES);
+    lay_channels_last(&d->source, depth < LANES ? depth : row_pitch(depth));
+    shape_box(&d->result, s->box);
+    lay_channels_last(&d->result, round_up(d->panels.width, LANES));
+    /* With one tap, a transposed copy would be read too seldom to pay. */
+    const tensor *source = source_of(l);
+    d->source_in_place = usable_in_place(source)
+        || (is_wide(source->data) && is_pointwise(l) && source->channel_stride % (64 * LINE) != 0);
+    d->result_in_place = writes_in_place(l, result_of(l)->channels);
+    d->long_sums = l->taps * depth > BLOCK * CARRY_EVERY;
+    d->streams = s->engine == &dense_streaming;
+    d->tap_pitch = depth * d->panels.width;
+    d->panel_size = round_up(l->taps * d->tap_pitch, LANES);
+    d->size = 0;
+    d->source_at = reserve(&d->size, d->source_in_place ? 0 : d->source.size);
+    d->result_at = reserve(&d->size, d->result_in_place ? 0 : d->result.size);
+    d->high_at = reserve(&d->size, d->long_sums ? d->result.size : 0);
+    d->weights_at = reserve(&d->size, d->streams ? d->panel_size + LANES : 0);
+    d->rows_at = reserve(&d->size, reals_for(2 * d->result.positions, sizeof(int64_t)));
+    d->runs_at = reserve(&d->size, reals_for(l->taps, sizeof(loop)));
+}
+
+static const char *outline_dense(const layer *l, schedule *s)
+{
+    if (s->engine == &dense_streaming && !is_heavy(l))
+        return "the weight is small";
+    grid_of_positions(s, result_of(l));
+    add_panel_dimensions(l, s);
+    return NULL;
+}
+
+static estimate measure_dense(const layer *l, const schedule *s)
+{
+    dense_layout d;
+    lay_dense(&d, l, s);
+    const tensor *source = source_of(l), *result = result_of(l);
+    const int64_t vectors = vectors_of(d.panels.width), width = min_int(d.panels.width, result->channels);
+    const double panels = (double)d.panels.each, terms = taps_per_result(l) * (double)source->channels;
+    const double sums = (double)d.result.positions * (double)(d.panels.span / LANES) / panels;
+    const double weights = (double)d.panel_size / LANES, groups = (double)s->box[DENSE_GROUP];
+    d.source.together = d.result.together = s->box[DENSE_GROUP];
+    /* Near the borders each position has taps of its own, and some of those are skipped. */
+    double regions = 1, inside = 1;
+    for (int a = 1; a < AXES; a++) {
+        const double borders = (double)(l->axes[a].taps - 1) * (l->adjoint || l->axes[a].pad_before > 0);
+        const double share = (double)s->box[a] / (double)result->size[a];
+        const double kinds = (double)count_phases(l, a, s->box[a]) + borders * share / (l->adjoint ? 1 : (double)l->axes[a].stride);
+        regions *= kinds < (double)s->box[a] ? kinds : (double)s->box[a];
+        inside *= share_inside(&l->axes[a]);
+    }
+    const int64_t rows = 1 + (int64_t)((double)d.result.positions / regions);
+    const double tiles = (double)d.result.positions / (double)min_int(rows, 6);
+    double panel = sums * (terms * inside * term_cost(rows, vectors) + TILE_COST * (1 + terms / BLOCK))
+        + tiles * (40 + 3 * taps_per_result(l)) + regions * (350 + 6 * taps_per_result(l)) + 1000;
+    /* Each region reads its taps of the panel anew. */
+    panel += weights * (d.streams ? PACK_COST : 4) + regions * terms * inside * (double)vectors * (d.panel_size > CACHE ? 3 : 0.5);
+    panel += d.result_in_place ? traffic_cost(result, &d.result, min_int(d.panels.span, result->channels)) / panels / 2
+                               : window_cost(result, &d.result, width);
+    const double reading = access_cost(source, &d.source, source->channels, d.source_in_place);
+    /* One tap reads only part of a source with wide margins. */
+    const int64_t busy = min_int(d.source.size, 2 * d.result.positions * source->channels);
+    const int64_t shared = d.streams ? 0 : l->groups * d.panels.count * d.panel_size;
+    return (estimate){
+        .cost = groups * (panels * panel + reading) + 1000,
+        .fill = groups * (double)max_int(2 * d.result.size + busy, d.source.size / 3) / (d.streams ? 2 * CACHE : CACHE),
+        .prepare = (double)shared / LANES * (PACK_COST + 4),
+        .scratch = d.size,
+        .shared = round_up(shared + LANES, LINE),
+    };
+}
+
+/* One task's way through the regions of its box. */
+typedef struct dense_walk {
+    job *job;
+    const dense_layout *layout;
+    const box *box;
+    product product;
+    int64_t vectors;
+    loop rows[AXES], terms[AXES + 1];
+} dense_walk;
+
+ROUTINE void multiply_region(dense_walk *w, int64_t source, int64_t weight, int64_t result)
+{
+    const dense_layout *d = w->layout;
+    int64_t *const table = (int64_t *)(w->job->scratch + d->rows_at);
+    row_list rows = {0, table, table + volume_of(w->box->count, AXES)};
+    rows.count = list_offsets(w->rows, AXES, rows.a, rows.c);
+    product p = w->product;
+    p.a += source;
+    p.b += weight;
+    p.c += result;
+    set_terms(&p, (loop *)(w->job->scratch + d->runs_at), w->terms, AXES + 1);
+    multiply(&p, &rows, w->vectors, d->long_sums ? w->job->scratch + d->high_at : NULL, &w->job->ahead);
+}
+
+/* Visits the regions along axes a and later. `taps` is how many taps those axes have together. */
+ROUTINE void walk_regions(dense_walk *w, int a, int64_t taps, int64_t source, int64_t weight, int64_t result)
+{
+    if (a == AXES) {
+        multiply_region(w, source, weight, result);
+        return;
+    }
+    const layer *l = w->job->layer;
+    const dense_layout *d = w->layout;
+    const int64_t first = w->box->first[a], count = w->box->count[a];
+    taps /= l->axes[a].taps;
+    for (int64_t index = 0; index < count_phases(l, a, count); index++) {
+        segment phase = phase_from(l, a, first + index, first + count);
+        while (phase.count > 0) {
+            const segment s = take_segment(l, a, &phase);
+            const int64_t at = s.taps ? locate_tap(&d->source, l, a, s.first, s.tap) : 0;
+            const int64_t next = s.taps > 1 ? locate_tap(&d->source, l, a, s.first, s.tap + s.tap_step) : at;
+            const int64_t row_step = s.taps && s.count > 1 ? source_step(&d->source, l, a) : 0;
+            w->rows[a] = (loop){s.count, row_step, s.count > 1 ? s.step * d->result.axes[a].pitch : 0};
+            w->terms[a] = (loop){s.taps, next - at, s.taps > 1 ? s.tap_step * taps * d->tap_pitch : 0};
+            walk_regions(w, a + 1, taps, source + at, weight + (s.taps ? s.tap * taps * d->tap_pitch : 0),
+                result + locate(&d->result.axes[a], 0, s.first));
+        }
+    }
+}
+
+ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
+{
+    const layer *l = j->layer;
+    const tensor *source = source_of(l), *result = result_of(l);
+    real bias[2 * PANEL], *const scratch = j->scratch;
+    dense_layout d;
+    dense_walk w = {.job = j, .layout = &d, .box = b, .product.start = bias};
+    lay_dense(&d, l, j->schedule);
+
+    aim_source(&d.source, l, b->first);
+    w.product.a = open_window(source, &d.source, d.source_in_place, group * source->channels, source->channels, scratch + d.source_at);
+    if (d.result_in_place)
+        lay_in_place(&d.result, result);
+    else
+        aim_box(&d.result, b->first, b->count);
+    w.terms[AXES] = (loop){source->channels, d.source.channel_pitch, d.panels.width};
+
+    const int64_t first = first_panel(&d.panels, j->schedule, b);
+    for (int64_t panel = first; panel < first + d.panels.each; panel++) {
+        const struct range channels = panel_channels(l, &d.panels, panel);
+        const int64_t channel = group * result->channels + channels.first;
+        if (channels.count == 0)
+            break;
+        if (d.streams) {
+            const weight_block block = panel_block(l, &d.panels, group, panel, 0, source->channels, d.tap_pitch);
+            const weight_block next = panel_block(l, &d.panels, group, panel + 1, 0, source->channels, d.tap_pitch);
+            move_weights(LOAD, l, l->w, &block, scratch + d.weights_at);
+            expect_weights(&j->ahead, l, l->w, &next);
+        }
+        load_bias(l, channel, channels.count, 1, bias);
+        w.vectors = vectors_of(channels.count);
+        w.product.b = d.streams ? scratch + d.weights_at : j->shared + (group * d.panels.count + panel) * d.panel_size;
+        w.product.c = d.result_in_place ? (real *)result->data.at + channel : scratch + d.result_at;
+        walk_regions(&w, 0, l->taps, 0, 0, 0);
+        if (!d.result_in_place)
+            move_window(store_mode(l), result, &d.result, channel, channels.count, w.product.c);
+    }
+}
+
+static void run_dense(job *j, const box *b)
+{
+    for (int64_t i = 0; i < b->count[DENSE_GROUP]; i++)
+        run_dense_group(j, b, b->first[DENSE_GROUP] + i);
+}
+
+static void pack_dense(job *j, int64_t index)
+{
+    const layer *l = j->layer;
+    const dense_layout *d = j->context;
+    const int64_t depth = source_of(l)->channels, blocks = pieces_of(depth, PACK_ROWS);
+    const int64_t panel = index / blocks, first = index % blocks * PACK_ROWS;
+    const weight_block block = panel_block(l, &d->panels, panel / d->panels.count, panel % d->panels.count, first,
+        min_int(PACK_ROWS, depth - first), d->tap_pitch);
+    move_weights(LOAD, l, l->w, &block, j->shared + panel * d->panel_size + first * d->panels.width);
+}
+
+static void prepare_dense(const job *j)
+{
+    dense_layout d;
+    job packing = *j;
+    packing.context = &d;
+    lay_dense(&d, j->layer, j->schedule);
+    run_tasks(&packing, pack_dense, j->layer->groups * d.panels.count * pieces_of(source_of(j->layer)->channels, PACK_ROWS));
+}
+
+static const engine dense = {
+    .name = "dense",
+    .source = "src/gather/dense.h",
+    .reason = "the result's channels fill vectors, and all tasks share one packed weight",
+    .algorithm = SAMPLE_DIRECT,
+    .outline = outline_dense,
+    .measure = measure_dense,
+    .prepare = prepare_dense,
+    .find_windows = find_box_windows,
+    .find_channels = find_panel_channels,
+    .run = run_dense,
+};
+
+static const engine dense_streaming = {
+    .name = "dense, streaming",
+    .source = "src/gather/dense.h",
+    .reason = "the weight is large beside the images, so each task packs its part as it goes",
+    .algorithm = SAMPLE_DIRECT,
+    .outline = outline_dense,
+    .measure = measure_dense,
+    .find_windows = find_box_windows,
+    .find_channels = find_panel_channels,
+    .run = run_dense,
+};
