@@ -43,11 +43,19 @@ def is_tracing() -> bool:
     )
 
 
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading this code, and not running it."""
+    # Calls on NumPy arrays ask too, and must work beside a PyTorch of any age.
+    compiler: Any = getattr(sys.modules.get("torch"), "compiler", None)
+    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()
+
+
 def needs_operator(tensor: Any) -> bool:
     """Whether only an operator of PyTorch's can use this tensor, and its address cannot."""
     torch = sys.modules["torch"]
     return bool(
-        has_history(tensor)
+        is_compiling()
+        or has_history(tensor)
         or is_tracing()
         or tensor.is_meta
         or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__

@@ -152,6 +152,15 @@ def test_a_call_that_a_trace_would_miss_is_refused(tracer):
         TRACERS[tracer](lambda x, w, g: conv.forward(x, w, out=g), *tensors)
 
 
+def test_torch_compile_takes_a_gradient_into_one_graph(agree):
+    x, w, g = operands(convgen.Conv(2, 1, groups=2), "xwg")
+
+    def gradient(w, g):
+        return convgen.grad.conv2d_input(x.shape, w, g, 2, 1, groups=2)
+
+    agree(torch.compile(gradient, backend="eager", fullgraph=True)(w, g), gradient(w, g))
+
+
 def test_tensors_without_memory_of_their_own(agree):
     conv = CONVS["plain"]
     x, w, g = (t.detach() for t in operands(conv, "xwg"))
