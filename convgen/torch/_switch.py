@@ -6,7 +6,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import _GeneratorContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -90,8 +90,7 @@ def is_enabled() -> bool:
     return _switch.algorithm is not None
 
 
-@contextmanager
-def enabled(algorithm: str = "auto") -> Iterator[None]:
+def enabled(algorithm: str = "auto") -> _GeneratorContextManager[None]:
     """`enable` for a block or a decorated function, then the previous setting again.
 
     A pass runs on whichever side the switch is on at that time, so keep `backward` inside.
@@ -100,6 +99,13 @@ def enabled(algorithm: str = "auto") -> Iterator[None]:
     >>> with convgen.torch.enabled():
     ...     torch.nn.Conv1d(2, 4, 3)(torch.ones(1, 2, 9)).sum().backward()
     """
+    if callable(algorithm):  # the decorated function would silently never run
+        raise TypeError(f"algorithm={algorithm!r} must be a name: to decorate, write @enabled()")
+    return _while_on(algorithm)
+
+
+@contextmanager
+def _while_on(algorithm: str) -> Iterator[None]:
     previous = _turn_on(algorithm)
     try:
         yield

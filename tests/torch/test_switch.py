@@ -73,6 +73,13 @@ def test_a_wrong_algorithm_is_named_at_once():
     assert not convgen.torch.is_enabled()
 
 
+def test_the_decorator_needs_its_parentheses():
+    decorated = convgen.torch.enabled()(convgen.torch.is_enabled)
+    assert [decorated(), decorated(), convgen.torch.is_enabled()] == [True, True, False]
+    with pytest.raises(TypeError, match=r"@enabled\(\)"):
+        convgen.torch.enabled(step)
+
+
 def test_tune_gives_the_same_results(ran, agree):
     layer, x = nn.Conv2d(16, 16, 3, padding=1), torch.randn(2, 16, 9, 9)
     with convgen.torch.enabled("tune"):
