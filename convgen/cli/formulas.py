@@ -59,7 +59,7 @@ def formulas(
     values = {}
     if widths or numbers.keys() - ({"kernel_size"} if winograd else set()):
         _need_sizes(numbers)
-        values = evaluation.evaluate(derived, **numbers, **(widths or {"padding": name or 0}))
+        values = evaluation.evaluate(derived, **numbers, **widths)
     picture = report.picture(derived, values, axis or 0) if draw or axis is not None else None
     transforms = report.transforms(numbers.get("kernel_size", (3,)), tile) if winograd else ()
     typer.echo(report.Report(derived, values, picture, transforms).written(format.lower()))

@@ -21,12 +21,12 @@ _NUMBERS = (
 )
 
 
-def evaluate(derived: Derived, **given: Any) -> dict[str, list[int]]:
+def evaluate(derived: Derived, padding: Any = None, **given: Any) -> dict[str, list[int]]:
     """A layer's numbers and every relation that they settle: one list a name, by axis.
 
     The keywords are those of `Formulas.evaluate`. What `Conv` would refuse is refused here.
     """
-    checked = _resolve(derived, **given)
+    checked = _resolve(derived, padding=_padding(derived, padding), **given)
     values = {name: list(getattr(checked, name)) for name in _NUMBERS}
     axes = [
         {sympy.Symbol(name): row[axis] for name, row in values.items()}
@@ -36,6 +36,18 @@ def evaluate(derived: Derived, **given: Any) -> dict[str, list[int]]:
         if relation.expression.free_symbols <= axes[0].keys():
             values[relation.name] = [int(relation.at(known)) for known in axes]
     return values
+
+
+def _padding(derived: Derived, given: Any) -> Any:
+    """The padding to evaluate with. The formulas of a name hold for no other."""
+    if given is None:
+        return derived.padding or 0
+    if derived.padding and not (isinstance(given, str) and given == derived.padding):
+        raise ValueError(
+            f"padding={given!r} disagrees with these formulas, which are those of "
+            f"padding={derived.padding!r}: leave one of the two out"
+        )
+    return given
 
 
 def _resolve(

@@ -48,13 +48,15 @@ class Formulas(Mapping[str, sympy.Expr]):
         input_size: _PerAxis,
         kernel_size: _PerAxis,
         stride: _PerAxis = 1,
-        padding: int | str | Sequence[_PerAxis] = 0,
+        padding: int | str | Sequence[_PerAxis] | None = None,
         dilation: _PerAxis = 1,
         *,
         output_size: _PerAxis | None = None,
         output_padding: _PerAxis | None = None,
     ) -> dict[str, list[int]]:
         """The relations' values, one list a name. The arguments are spelled as `Conv`'s are.
+
+        `padding` is by default the name that these formulas were made for, or else 0.
 
         >>> formulas(1).evaluate(10, 3, stride=2, padding=1)["output_padding"]
         [1]

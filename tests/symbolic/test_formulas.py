@@ -169,6 +169,9 @@ def test_a_named_padding_has_the_widths_that_conv_uses(name, transposed):
         numbers = {key: row[0] for key, row in values.items()}
         for side in ("pad_before", "pad_after"):
             assert formulas[side].subs(numbers) == numbers[side]
+    assert values.items() <= formulas.evaluate(size, 4, stride).items()
+    with pytest.raises(ValueError, match=f"padding=1.*{name}"):
+        formulas.evaluate(size, 4, stride, padding=1)
 
 
 @pytest.mark.parametrize(
