@@ -106,7 +106,7 @@ def test_its_layers_pickle(module):
 def test_what_it_lacks_is_refused_by_name(module):
     with pytest.raises(ValueError, match="--dims 1"):
         module.Conv().forward(np.ones((1, 1, 3), "float32"), np.ones((1, 1, 3), "float32"))
-    with pytest.raises(TypeError, match="--dtype float64"):
+    with pytest.raises(TypeError, match="--dtype float64 float32"):
         module.Conv().grad_bias(np.ones((1, 1, 3, 3)))
     with pytest.raises(ValueError, match="tune"):
         module.Conv(algorithm="tune")
@@ -158,6 +158,15 @@ Conv().grad_input((1, 1, 4), w, g)
 """
     output = python(program, narrow.parent)
     assert output.startswith("[1. 1. 2. 1. 1.]\n") and "stride=(2,) only" in output
+
+
+def test_advice_for_a_missing_pass_keeps_the_others(narrow):
+    program = """
+import numpy as np
+from narrow import Conv
+Conv(transposed=True).grad_bias(np.ones((1, 1, 2), "float32"))
+"""
+    assert "with --grad input bias and without --no-transposed" in python(program, narrow.parent)
 
 
 def test_the_makefile_follows_its_headers(narrow, tmp_path):
