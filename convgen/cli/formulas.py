@@ -95,6 +95,8 @@ def _widths(text: str, dims: int) -> object:
             widths = ast.literal_eval(text.strip())
             if isinstance(widths, (list, tuple)) and all(map(_is_width, widths)):
                 return widths
+    if text.count("(") + text.count("[") > 1:
+        raise ValueError(f"--padding is {text!r}; write pairs of whole numbers as [(2, 0), (1, 1)]")
     return per_axis(text, dims, "--padding", minimum=0)
 
 

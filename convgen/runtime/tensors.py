@@ -113,8 +113,8 @@ class TensorHost(Host):
         """A view of the tensor `name`."""
         if not is_tensor(value):
             raise TypeError(
-                f"{name} is a {type(value).__name__}, but other arguments are PyTorch tensors: "
-                "pass tensors only, or NumPy arrays only"
+                f"{name} has type {type(value).__name__}, but other arguments are PyTorch "
+                "tensors: pass tensors only, or NumPy arrays only"
             )
         tensor = plain_tensor(name, value)
         if tensor.device.type != "cpu" or (tensor.numel() and not tensor.data_ptr()):

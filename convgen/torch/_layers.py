@@ -12,6 +12,7 @@ from torch import Tensor, nn
 import convgen
 from convgen.runtime import arguments
 from convgen.runtime.conv import Padding, PerAxis
+from convgen.runtime.layer import check_axes
 from convgen.runtime.problem import MAX_DIMS
 from convgen.torch._derivatives import differentiable
 from convgen.torch._history import check_tensors
@@ -68,7 +69,7 @@ def _encoded(*options: Any) -> str:
 
 
 def _spatial_size(output_size: PerAxis, dims: int) -> Sequence[int]:
-    return arguments.spread("output_size", arguments.per_axis("output_size", output_size, 1), dims)
+    return arguments.spatial_size(arguments.per_axis("output_size", output_size, 1), dims)
 
 
 def _autocast(tensor: Any) -> Any:
@@ -118,9 +119,8 @@ class Conv(nn.Module):
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
         self.transposed, self.output_padding = transposed, output_padding
         self.padding_mode, self.algorithm = padding_mode, algorithm
-        checked = convgen.Conv(**self._options())  # names a mistake now, not in the first call
-        for name in ("stride", "dilation", "output_padding"):
-            arguments.spread(name, getattr(checked, name) or 0, len(self.kernel_size))
+        # Name a mistake now, and not in the first call.
+        check_axes(convgen.Conv(**self._options())._layer, len(self.kernel_size))
         if in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"groups={groups} must divide in_channels={in_channels} "

@@ -125,6 +125,7 @@ SIZES = "--input-size 8 --kernel-size 3"
         (f"--dims 2 {SIZES} --transposed --output-size 11", "output_size"),
         (f"--dims 2 {SIZES} --draw --axis 2", "--axis"),
         (f"--dims 1 {SIZES} --padding '(3, 0)'", "[(3, 0)]"),
+        (f"--dims 2 {SIZES} --padding '(3,0)' '(1,1)'", "[(2, 0), (1, 1)]"),
         (f"--dims 2 {SIZES} --padding -1", "padding"),
         (f"--dims 2 {SIZES} --padding ''", "padding"),
         (f"--dims 2 {SIZES} --padding 1.5,2", "padding"),

@@ -235,6 +235,8 @@ X, W = torch.ones(1, 2, 5), torch.ones(2, 2, 3)
         (lambda: convgen.torch.Conv(2, 2, 3, dims=7), ValueError, "dims=7"),
         (lambda: convgen.torch.Conv(2, 3, (3,), groups=2), ValueError, "groups=2"),
         (lambda: convgen.torch.Conv(2, 2, (3,), padding="wide"), ValueError, "wide"),
+        (lambda: convgen.torch.Conv(2, 2, (3,), padding=(3, 0)), ValueError, r"\[\(3, 0\)\]"),
+        (lambda: conv(X, W, output_size=(1, 2, 3)), ValueError, "spatial sizes only"),
         (lambda: conv(X.numpy(), W), TypeError, "input"),
         (lambda: conv(X, W.double()), TypeError, "weight"),
         (lambda: conv(X.long(), W.long()), TypeError, "int64"),
