@@ -64,6 +64,14 @@ def needs_operator(tensor: Any) -> bool:
     )
 
 
+def check_dense(name: str, tensor: Any) -> None:
+    """Refuse a sparse or nested tensor."""
+    if is_compiling():  # which forbids asking in a backward method; the operator checks later
+        return
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
+
+
 def plain_tensor(name: str, tensor: Any) -> Any:
     """A tensor whose memory holds its values, or an error if using that memory would be wrong."""
     torch = sys.modules["torch"]
@@ -77,8 +85,7 @@ def plain_tensor(name: str, tensor: Any) -> Any:
             f"{name} is being traced, and the trace would miss this call: "
             "use convgen.Conv without out=, which it records"
         )
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
+    check_dense(name, tensor)
     if dtype_name(tensor) not in REAL_DTYPES:
         raise TypeError(f"{name} has dtype {tensor.dtype}: use one of {', '.join(REAL_DTYPES)}")
     if name != "out":

@@ -12,6 +12,7 @@ from convgen.runtime.arguments import Shape
 from convgen.runtime.conv import Call, Conv
 from convgen.runtime.layer import Layer
 from convgen.runtime.problem import Problem, expect_shape, resolve
+from convgen.runtime.tensors import check_dense
 from convgen.torch._derivatives import differentiable
 from convgen.torch._terms import Term, encode, is_channels_last
 
@@ -35,8 +36,7 @@ def check_tensors(tensors: dict[str, Any]) -> None:
     for name, tensor in given:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a PyTorch tensor here, not {type(tensor).__name__}")
-        if tensor.layout != torch.strided or tensor.is_nested:
-            raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
+        check_dense(name, tensor)
     first, model = given[0]
     for name, tensor in given:
         if tensor.dtype != model.dtype:

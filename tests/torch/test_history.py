@@ -155,10 +155,22 @@ def test_a_call_that_a_trace_would_miss_is_refused(tracer):
 def test_torch_compile_takes_a_gradient_into_one_graph(agree):
     x, w, g = operands(convgen.Conv(2, 1, groups=2), "xwg")
 
-    def gradient(w, g):
-        return convgen.grad.conv2d_input(x.shape, w, g, 2, 1, groups=2)
+    class Layer(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(w)
+            return convgen.Conv(2, 1, groups=2).forward(x, w)
 
-    agree(torch.compile(gradient, backend="eager", fullgraph=True)(w, g), gradient(w, g))
+        @staticmethod
+        def backward(ctx, g):
+            (w,) = ctx.saved_tensors
+            return convgen.grad.conv2d_input(SHAPES["x"], w, g, 2, 1, groups=2), None
+
+    def layer(x):
+        return Layer.apply(x, w)
+
+    compiled = torch.compile(layer, backend="eager", fullgraph=True)
+    agree(torch.autograd.grad(compiled(x), x, g), torch.autograd.grad(layer(x), x, g))
 
 
 def test_tensors_without_memory_of_their_own(agree):
