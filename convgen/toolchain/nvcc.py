@@ -28,7 +28,7 @@ INSTALL_CXX = (
 _WHEEL_TOOLKIT = "nvidia/cu13"
 _SYSTEM_TOOLKIT = "/usr/local/cuda"
 
-#: With neither exceptions nor a C++ library in use, the result needs only libc.
+#: The sources use neither exceptions nor the C++ library.
 _CXX_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti")
 
 #: The emulator supplies the sanitizer's hooks itself, so the link must not name it.

@@ -1,4 +1,5 @@
 /* Small kernels with one bug each, and the emulator's warp instructions, callable from Python. */
+#include "launcher/product.h"
 #include "launcher/queue.h"
 
 using namespace planted_cuda;
@@ -158,13 +159,13 @@ EXPORT const char *last_failure() { return failure_text(); }
 
 /* Each lane's registers, by lane. `kind` is 0 for m16n8k8, 1 for m16n8k16, and 2 for that in
  * bfloat16. */
-struct Product {
+struct Fragments {
     const uint32_t *a, *b;
     float *c;
     int kind;
 };
 
-static __global__ void multiply(const Product __grid_constant__ p)
+static __global__ void multiply(const Fragments __grid_constant__ p)
 {
     uint32_t a[4], b[2];
     float c[4] = {};
@@ -182,7 +183,7 @@ static __global__ void multiply(const Product __grid_constant__ p)
 EXPORT const char *run_mma(int kind, const uint32_t *a, const uint32_t *b, float *c)
 {
     declare_array(a, 32 * 16), declare_array(b, 32 * 8), declare_result(c, 32 * 16, false);
-    return run<Product>({multiply, "multiply", "", 32, 0}, 1, 1, {a, b, c, kind});
+    return run<Fragments>({multiply, "multiply", "", 32, 0}, 1, 1, {a, b, c, kind});
 }
 
 /* Lane l names the line lines[8*l ...], and its registers go to loaded[4*l ...]. */
@@ -218,4 +219,10 @@ EXPORT void convert(int count, const float *values, uint16_t *halves, uint16_t *
         halves[i] = narrow<Half>(values[i]).bits, bfloats[i] = narrow<Bfloat>(values[i]).bits;
         widened[i] = widen(Half{halves[i]});
     }
+}
+
+/* Replaces each number by its quotient and each base by the remainder. */
+EXPORT void divide(int count, uint64_t *numbers, uint64_t *bases)
+{
+    for (int i = 0; i < count; i++) bases[i] = take_digit(numbers[i], divisor(bases[i]));
 }

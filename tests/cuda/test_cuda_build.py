@@ -48,8 +48,7 @@ def check_machine_code(kernels):
         name, size = kernel.name, len(kernel.main_loop)
         assert kernel.stack == 0 and not kernel.spills, name
         assert not any(opcode.startswith(("ATOM", "RED")) for opcode in kernel.opcodes), name
-        # This one numbers its strips with 64 bits, and divides if a number needs them.
-        if name.startswith(("dense", "depthwise")) and "taps_any_safe_wide" not in name:
+        if name.startswith(("dense", "depthwise")):
             assert size > 0 and not kernel.divisions, name
         if re.match("dense_128x(128|64)_.*(?<!wide)_f32", name):
             assert kernel.count("FFMA") >= 0.8 * size, name

@@ -146,6 +146,20 @@ def test_half_types_round_as_numpy_does(planted):
     assert np.array_equal(widened, halves.view("float16").astype("float32"), equal_nan=True)
 
 
+def test_64_bit_indices_divide_exactly(planted):
+    """The kernels multiply instead, and no emulated problem has so many rows or terms."""
+    rng = np.random.default_rng(0)
+    edges = [2**bits + step for bits in range(1, 64) for step in (-1, 0, 1)][:-2]
+    values = np.append(edges, rng.integers(2**62, 2**63, 315) >> np.arange(315) % 63)
+    numbers, bases = (grid.ravel() for grid in np.meshgrid(values, values))
+    multiples = numbers - numbers % bases
+    numbers = np.concatenate([numbers, multiples, np.maximum(multiples - 1, 0)])
+    bases = np.tile(bases, 3)
+    expected = np.divmod(numbers, bases)
+    planted.divide(numbers.size, numbers.ctypes, bases.ctypes)
+    assert np.array_equal((numbers, bases), expected)
+
+
 @pytest.fixture(scope="module")
 def cute(tmp_path_factory):
     """CuTe's layouts: for each lane and register slot, an element's column-major index."""
