@@ -129,6 +129,35 @@ def test_dlpack_arrays_are_given_back(gpu):
     assert_close(y.numpy(), REFERENCE.forward(X, W))
 
 
+class Particular(Foreign):
+    """An array on GPU 1 which, like PyTorch's, is exported only while its GPU is current."""
+
+    def __init__(self, host, devices):
+        super().__init__(host)
+        self.devices = devices
+
+    def __dlpack_device__(self):
+        return 2, 1
+
+    def __dlpack__(self, **options):
+        if self.devices.current != 1:
+            raise BufferError("another GPU is current")
+        return super().__dlpack__(**options)
+
+
+def test_an_array_is_borrowed_with_its_gpu_current(gpu):
+    with gpu.cupy.cuda.Device(1):
+        x = gpu.cupy.asarray(X)
+    w = Particular(W, gpu.cupy.devices)
+    assert_close(gpu.conv.forward(x, w).host, REFERENCE.forward(X, W))
+    assert w.streams == [101]
+
+
+def test_mixed_gpus_are_refused_before_any_export(gpu):
+    with pytest.raises(ValueError, match="weight is on GPU 1, but input is on GPU 0"):
+        gpu.conv.forward(gpu.cupy.asarray(X), Particular(W, gpu.cupy.devices))
+
+
 def test_dlpack_carries_bfloat16(gpu):
     Conv = type("Conv", (conv.Conv,), {"_source": Libraries("sm_75", emulate=False)})
     x, w = (torch.full(shape, 2.0, dtype=torch.bfloat16) for shape in ((1, 2, 5), (3, 2, 3)))
