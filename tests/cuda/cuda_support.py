@@ -106,6 +106,7 @@ _OTHERS = (
     ("sm_80", 2, "bfloat16"),
     ("sm_75", 3, "float32"),
     ("sm_80", 4, "float32"),
+    ("sm_80", 5, "float32"),
     ("sm_80", 6, "float32"),
 )
 
