@@ -24,12 +24,14 @@ def is_sequence(value: object) -> bool:
 def integer(name: str, value: Any, least: int, given: object = None) -> int:
     """`value` as an int in [least, 2^31). `given` is the whole argument that it is part of."""
     shown = value if given is None else given
-    if isinstance(value, (bool, np.bool_)):
-        raise TypeError(f"{name}={shown!r} must be made of ints, not of bools")
     try:
-        number = operator.index(value)
+        number = None if isinstance(value, (bool, np.bool_)) else operator.index(value)
     except TypeError:
-        raise TypeError(f"{name}={shown!r} must be made of ints, but holds {value!r}") from None
+        number = None
+    if number is None and given is None:
+        raise TypeError(f"{name}={value!r} must be an int, not {type(value).__name__}")
+    if number is None:
+        raise TypeError(f"{name}={given!r} must be made of ints, but holds {value!r}")
     if not least <= number < SIZE_LIMIT:
         raise ValueError(f"{name}={shown!r} must be at least {least} and below 2**31")
     return number
@@ -53,10 +55,17 @@ def spread(name: str, value: int | Shape, dims: int) -> Shape:
         return (value,) * dims
     if len(value) != dims:
         raise ValueError(
-            f"{name}={value} has length {len(value)}, but the weight's rank makes this a {dims}-D "
-            f"layer: give an int, or a sequence of length {dims}"
+            f"{name}={value} has length {len(value)}, but the layer is {dims}-D: "
+            f"give an int, or a sequence of length {dims}"
         )
     return value
+
+
+def spatial_size(size: int | Shape, dims: int) -> Shape:
+    """`output_size` for each of `dims` axes. PyTorch takes a whole shape there too; we do not."""
+    if isinstance(size, tuple) and len(size) - dims in (1, 2):
+        raise ValueError(f"output_size={size} must hold the spatial sizes only, {size[-dims:]}")
+    return spread("output_size", size, dims)
 
 
 def shape(name: str, value: Any) -> Shape:

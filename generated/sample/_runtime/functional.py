@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from . import arguments
+from . import arguments, tensors
 from .conv import Conv, Padding, PerAxis
 
 Function = Callable[..., Any]
@@ -65,6 +65,8 @@ class _Layers:
 
     def get(self, *options: Any) -> Conv:
         """The layer with these (stride, padding, dilation, groups, output_padding, algorithm)."""
+        if tensors.is_compiling():  # which cannot look into a cache
+            return self._make(*options)
         for option in options:
             if type(option) is tuple and all(type(entry) is int for entry in option):
                 continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -50,9 +50,9 @@ class _Gpu:
     target = "cuda"
 
     def __init__(self, values: Mapping[str, Any]) -> None:
+        _check_one_gpu(values)
         self._framework = next(filter(None, map(framework_of, values.values())), None)
         self._stream = self._framework.stream() if self._framework else 0
-        self._first: tuple[str, int] | None = None
         self._borrowed = False
         self._workspace = None
         if "workspace" in values:
@@ -67,16 +67,14 @@ class _Gpu:
 
     def _describe(self, name: str, value: Any) -> GpuArray:
         if self._framework and self._framework.owns(value):
-            array = self._framework.describe(name, value)
-        else:
-            array, self._borrowed = gpu_dlpack.borrow(name, value, self._stream), True
-        first, ordinal = self._first = self._first or (name, array.ordinal)
-        if array.ordinal != ordinal:
-            raise ValueError(
-                f"{name} is on GPU {array.ordinal}, but {first} is on GPU {ordinal}: "
-                "move all the arrays to one of them"
-            )
-        return array
+            return self._framework.describe(name, value)
+        self._borrowed = True
+        # An exporter takes the stream to be the current GPU's, and PyTorch exports from no other.
+        with self._current():
+            return gpu_dlpack.borrow(name, value, self._stream)
+
+    def _current(self) -> AbstractContextManager[Any]:
+        return self._framework.current() if self._framework else nullcontext()
 
     def unwrap(self, array: GpuArray) -> Any:
         return array.owner
@@ -128,7 +126,7 @@ class _Gpu:
         _check_room(workspace, size)
         addresses = [array.address if array else None for array in (*arrays, workspace)]
         *pointers, scratch, stream = kernel.pointers([*addresses, self._stream])
-        with self._framework.current() if self._framework else nullcontext():
+        with self._current():
             _check(kernel, kernel.function(kernel.problem, *pointers, scratch, size, stream))
             if self._borrowed and layouts[-1].nbytes:
                 wait = getattr(kernel.library.symbols, f"{kernel.library.name}_wait")
@@ -168,6 +166,22 @@ class _Emulated(Host):
         pointers = self.pointers(kernel, arrays, layouts)
         scratch, stream = kernel.pointers([workspace.ctypes.data, None])
         _check(kernel, kernel.function(kernel.problem, *pointers, scratch, size, stream))
+
+
+def _check_one_gpu(values: Mapping[str, Any]) -> None:
+    """This comes before any export, which would hand a library the stream of another GPU."""
+    (first, expected), *others = ((name, _ordinal(name, value)) for name, value in values.items())
+    for name, ordinal in others:
+        if ordinal != expected:
+            raise ValueError(
+                f"{name} is on GPU {ordinal}, but {first} is on GPU {expected}: "
+                "move all the arrays to one of them"
+            )
+
+
+def _ordinal(name: str, value: Any) -> int:
+    framework = framework_of(value)
+    return framework.ordinal if framework else gpu_dlpack.ordinal(name, value)
 
 
 def _workspace_size(kernel: Kernel) -> int:

@@ -14,13 +14,12 @@ from .arrays import Array, DType
 
 @dataclass(frozen=True)
 class GpuArray:
-    """An `arrays.Array` on GPU number `ordinal`. `owner` keeps its memory alive."""
+    """An `arrays.Array` on a GPU. `owner` keeps its memory alive."""
 
     address: int
     shape: Shape
     strides: Shape
     dtype: DType
-    ordinal: int
     owner: Any = field(repr=False, compare=False)
     writable: bool = True
 

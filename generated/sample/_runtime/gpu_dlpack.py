@@ -52,16 +52,22 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def ordinal(name: str, value: Any) -> int:
+    """The number of the GPU that holds `value`, or an error if it cannot be borrowed."""
+    for method in ("__dlpack__", "__dlpack_device__"):
+        if not hasattr(value, method):
+            raise TypeError(
+                f"{name} is a {type(value).__name__}, which has no {method}: "
+                f"pass cupy.asarray({name}) or torch.as_tensor({name}), which do not copy"
+            )
+    return int(value.__dlpack_device__()[1])
+
+
 def borrow(name: str, value: Any, stream: int) -> GpuArray:
     """Describe `value`, whose library makes `stream` wait for the work that is pending on it.
 
     The capsule is kept and never renamed, so its own destructor gives the array back.
     """
-    if not hasattr(value, "__dlpack__"):
-        raise TypeError(
-            f"{name} is a {type(value).__name__}, which has no __dlpack__: "
-            f"pass cupy.asarray({name}) or torch.as_tensor({name}), which do not copy"
-        )
     try:
         capsule = value.__dlpack__(stream=stream or _DEFAULT_STREAM, max_version=(1, 0))
     except TypeError:  # a library from before DLPack 1.0
@@ -82,7 +88,7 @@ def borrow(name: str, value: Any, stream: int) -> GpuArray:
     strides = tuple(step * dtype.itemsize for step in steps)
     address = (tensor.data or 0) + tensor.byte_offset
     writable = not flags & (_READ_ONLY | _IS_COPIED)
-    return GpuArray(address, shape, strides, dtype, tensor.device_id, capsule, writable)
+    return GpuArray(address, shape, strides, dtype, capsule, writable)
 
 
 def _open(name: str, capsule: Any) -> tuple[_Tensor, int]:

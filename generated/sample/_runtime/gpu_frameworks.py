@@ -19,6 +19,8 @@ from .gpu_arrays import GpuArray
 class Framework(Protocol):
     """One library, on one GPU."""
 
+    ordinal: int
+
     def owns(self, value: Any) -> bool:
         """Whether `value` is one of the library's arrays."""
 
@@ -52,19 +54,20 @@ def framework_of(value: Any) -> Framework | None:
 class _Torch:
     def __init__(self, model: Any) -> None:
         self._torch, self._model = sys.modules["torch"], model
+        self.ordinal: int = model.get_device()
 
     def owns(self, value: Any) -> bool:
         return tensors.is_tensor(value)
 
     def current(self) -> AbstractContextManager[Any]:
-        context: AbstractContextManager[Any] = self._torch.cuda.device(self._model.get_device())
+        context: AbstractContextManager[Any] = self._torch.cuda.device(self.ordinal)
         return context
 
     def stream(self) -> int:
-        return int(self._torch.cuda.current_stream(self._model.get_device()).cuda_stream)
+        return int(self._torch.cuda.current_stream(self.ordinal).cuda_stream)
 
     def synchronize(self) -> None:
-        self._torch.cuda.current_stream(self._model.get_device()).synchronize()
+        self._torch.cuda.current_stream(self.ordinal).synchronize()
 
     def describe(self, name: str, value: Any) -> GpuArray:
         if name == "workspace":
@@ -91,7 +94,7 @@ class _Torch:
 
     def _array(self, tensor: Any, dtype: np.dtype[Any]) -> GpuArray:
         shape, strides = tuple(tensor.shape), tuple(n * dtype.itemsize for n in tensor.stride())
-        return GpuArray(tensor.data_ptr(), shape, strides, dtype, tensor.get_device(), tensor)
+        return GpuArray(tensor.data_ptr(), shape, strides, dtype, tensor)
 
     def _view(self, array: GpuArray) -> Any:
         storage, size = array.owner.untyped_storage(), array.dtype.itemsize
@@ -102,13 +105,14 @@ class _Torch:
 
 class _Cupy:
     def __init__(self, model: Any) -> None:
-        self._cupy, self._ordinal = sys.modules["cupy"], model.device.id
+        self._cupy = sys.modules["cupy"]
+        self.ordinal: int = model.device.id
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, self._cupy.ndarray)
 
     def current(self) -> AbstractContextManager[Any]:
-        context: AbstractContextManager[Any] = self._cupy.cuda.Device(self._ordinal)
+        context: AbstractContextManager[Any] = self._cupy.cuda.Device(self.ordinal)
         return context
 
     def stream(self) -> int:
@@ -121,7 +125,7 @@ class _Cupy:
 
     def describe(self, name: str, value: Any) -> GpuArray:
         shape, strides = tuple(value.shape), tuple(value.strides)
-        return GpuArray(value.data.ptr, shape, strides, value.dtype, value.device.id, value)
+        return GpuArray(value.data.ptr, shape, strides, value.dtype, value)
 
     def empty(self, layout: Layout) -> GpuArray:
         axes = layout.axes or tuple(range(len(layout.shape)))

@@ -36,7 +36,7 @@ class Host:
                 raise TypeError(f"{name} is a masked array: pass {name}.filled(0) instead")
             return np.asarray(value)
         if name == "out" or not hasattr(value, "__array__"):
-            raise TypeError(f"{name} must be a NumPy array, not a {type(value).__name__}")
+            raise TypeError(f"{name} must be a NumPy array, not {type(value).__name__}")
         return np.asarray(value)
 
     def unwrap(self, array: Array) -> Any:

@@ -51,6 +51,24 @@ def checked(*options: Any) -> Layer:
     return layer
 
 
+def check_axes(layer: Layer, dims: int) -> None:
+    """Refuse an option that is given for another number of axes than `dims`."""
+    arguments.spread("stride", layer.stride, dims)
+    arguments.spread("dilation", layer.dilation, dims)
+    if layer.output_padding is not None:
+        arguments.spread("output_padding", layer.output_padding, dims)
+    padding = layer.padding
+    if isinstance(padding, tuple) and len(padding) != dims:
+        hint = f"give an int, or a sequence of length {dims} of ints or (before, after) pairs"
+        if len(padding) == 2 * dims and all(isinstance(entry, int) for entry in padding):
+            # With more axes the pairs cannot be guessed: F.pad and ONNX order them differently.
+            pairs = f"[{padding}]" if dims == 1 else "(before, after) for each axis, first to last"
+            hint = f"a flat sequence is always per axis, so for uneven padding write {pairs}"
+        raise ValueError(
+            f"padding={padding} has length {len(padding)}, but the layer is {dims}-D: {hint}"
+        )
+
+
 def _padding(value: Any) -> Padding:
     if isinstance(value, str):
         return arguments.choice("padding", value, PADDING_NAMES)

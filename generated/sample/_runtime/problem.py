@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import arguments, relations
 from .arguments import SIZE_LIMIT, Shape
-from .layer import Layer
+from .layer import Layer, check_axes
 
 MAX_DIMS = 6
 MAX_TAPS = 2**20
@@ -75,6 +75,7 @@ def resolve(
 ) -> Problem:
     """Check the shapes against the layer. Either keyword says what the output has to be."""
     dims = _dims(input_shape, weight_shape)
+    check_axes(layer, dims)
     batched = len(input_shape) == len(weight_shape)
     in_channels = input_shape[batched]
     out_channels = _out_channels(layer, in_channels, input_shape, weight_shape)
@@ -84,8 +85,6 @@ def resolve(
         arguments.spread("stride", layer.stride, dims),
         arguments.spread("dilation", layer.dilation, dims),
     )
-    if layer.output_padding is not None:  # even zeros, which a plain layer and 'same' ignore
-        arguments.spread("output_padding", layer.output_padding, dims)
     wanted = _wanted(dims, input_shape, output_size, grad_output_shape)
     before, after, extra, sizes = (_transposed if layer.transposed else _plain)(layer, axes, wanted)
     problem = Problem(
@@ -208,11 +207,7 @@ def _wanted(
         return _Wanted(grad_output[-dims:], f"grad_output's spatial size {grad_output[-dims:]}")
     if output_size is None:
         return None
-    if isinstance(output_size, tuple) and len(output_size) == len(input_shape):
-        raise ValueError(
-            f"output_size={output_size} must hold the spatial sizes only, {output_size[-dims:]}"
-        )
-    size = arguments.spread("output_size", output_size, dims)
+    size = arguments.spatial_size(output_size, dims)
     return _Wanted(size, f"output_size={size}")
 
 
@@ -233,14 +228,6 @@ def _padding(layer: Layer, axes: _Axes, padded_size: Shape) -> tuple[Shape, Shap
             "same": (less, more),
             "same_lower": (more, less),
         }[padding]
-    if len(padding) != dims:
-        hint = f"give an int, or a sequence of length {dims} of ints or (before, after) pairs"
-        if len(padding) == 2 * dims and all(isinstance(entry, int) for entry in padding):
-            hint = "a flat sequence is always per axis, so for uneven padding write "
-            hint += str(list(zip(padding[::2], padding[1::2], strict=True)))
-        raise ValueError(
-            f"padding={padding} has length {len(padding)}, but the layer is {dims}-D: {hint}"
-        )
     pairs = [(entry, entry) if isinstance(entry, int) else entry for entry in padding]
     return tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
 

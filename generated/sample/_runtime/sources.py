@@ -70,16 +70,16 @@ class Bundled(Source):
         if dtype not in {*manifest["dtypes"], *map(REAL_DTYPES.get, manifest["dtypes"])}:
             raise TypeError(
                 f"{library.name} was built for dtype {', '.join(manifest['dtypes'])}, but the "
-                f"arrays are {dtype}: convert them, or build it with --dtype {dtype}"
+                f"arrays are {dtype}: convert them, or build it with --dtype {dtype} "
+                + " ".join(manifest["dtypes"])
             )
         built = [variant_name(**variant) for variant in manifest["variants"]]
-        for grad in grads:
-            if variant_name(grad, transposed) not in built:
-                raise ValueError(
-                    f"{library.name} was built for {', '.join(built)}, but this call needs "
-                    f"{variant_name(grad, transposed)}: build it with --grad {grad} "
-                    + ("--transposed" if transposed else "--no-transposed")
-                )
+        needed = [variant_name(grad, transposed) for grad in grads]
+        if missing := [name for name in needed if name not in built]:
+            raise ValueError(
+                f"{library.name} was built for {', '.join(built)}, but this call needs "
+                f"{', '.join(missing)}: build it {_flags(manifest['variants'], grads, transposed)}"
+            )
         return dict.fromkeys(grads, library)
 
     def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
@@ -93,6 +93,15 @@ class Bundled(Source):
                     "move it to the host, or build a module with --target cuda"
                 )
         return _host_device(values, workspace)
+
+
+def _flags(built: Sequence[Mapping[str, Any]], grads: Sequence[str], transposed: bool) -> str:
+    """How to build these passes too. A build replaces the module, so it must keep the old ones."""
+    every = dict.fromkeys([*(variant["grad"] for variant in built), *grads])
+    flags = f"with --grad {' '.join(every)}"
+    if all(variant["transposed"] != transposed for variant in built):
+        flags += f" and without --{'no-' * transposed}transposed"
+    return flags
 
 
 def on_gpu(value: Any) -> bool:

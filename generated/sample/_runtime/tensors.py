@@ -43,17 +43,33 @@ def is_tracing() -> bool:
     )
 
 
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading this code, and not running it."""
+    # Calls on NumPy arrays ask too, and must work beside a PyTorch of any age.
+    compiler: Any = getattr(sys.modules.get("torch"), "compiler", None)
+    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()
+
+
 def needs_operator(tensor: Any) -> bool:
     """Whether only an operator of PyTorch's can use this tensor, and its address cannot."""
     torch = sys.modules["torch"]
     return bool(
-        has_history(tensor)
+        is_compiling()
+        or has_history(tensor)
         or is_tracing()
         or tensor.is_meta
         or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
         or torch._C._functorch.is_legacy_batchedtensor(tensor)
         or tensor._is_zerotensor()
     )
+
+
+def check_dense(name: str, tensor: Any) -> None:
+    """Refuse a sparse or nested tensor."""
+    if is_compiling():  # which forbids asking in a backward method; the operator checks later
+        return
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
 
 
 def plain_tensor(name: str, tensor: Any) -> Any:
@@ -69,8 +85,7 @@ def plain_tensor(name: str, tensor: Any) -> Any:
             f"{name} is being traced, and the trace would miss this call: "
             "use convgen.Conv without out=, which it records"
         )
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
+    check_dense(name, tensor)
     if dtype_name(tensor) not in REAL_DTYPES:
         raise TypeError(f"{name} has dtype {tensor.dtype}: use one of {', '.join(REAL_DTYPES)}")
     if name != "out":
@@ -105,8 +120,8 @@ class TensorHost(Host):
         """A view of the tensor `name`."""
         if not is_tensor(value):
             raise TypeError(
-                f"{name} is a {type(value).__name__}, but other arguments are PyTorch tensors: "
-                "pass tensors only, or NumPy arrays only"
+                f"{name} has type {type(value).__name__}, but other arguments are PyTorch "
+                "tensors: pass tensors only, or NumPy arrays only"
             )
         tensor = plain_tensor(name, value)
         if tensor.device.type != "cpu" or (tensor.numel() and not tensor.data_ptr()):
