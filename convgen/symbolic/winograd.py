@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from math import prod
+from math import hypot, prod
 
 import sympy
 
@@ -94,6 +94,27 @@ def prove(transform: Transform) -> None:
         met = position.xreplace({o: sympy.Integer(output), k: sympy.Integer(tap)})
         if found != [int(i == met) for i in range(transform.alpha)]:
             raise ArithmeticError(f"tap {tap} of output {output} reads the inputs times {found}")
+
+
+def magnification(transform: Transform, reach: int) -> float:
+    """By how much one axis magnifies the products' rounding errors, for constant operands.
+
+    The source is `reach` ones among zeros, wherever that is worst. With fewer ones than taps the
+    results are small, but the products are not.
+
+    >>> [round(magnification(toom_cook(4, 3), reach), 1) for reach in (1, 2, 3)]
+    [4.5, 3.0, 1.8]
+    """
+    source, filter_, result = (
+        [list(map(float, row)) for row in matrix.tolist()]
+        for matrix in (transform.source, transform.filter, transform.result)
+    )
+    worst = 0.0
+    for start, row in product(range(1 - reach, transform.alpha), result):
+        ones = slice(max(start, 0), start + reach)
+        terms = (a * sum(g) * sum(b[ones]) for a, g, b in zip(row, filter_, source, strict=True))
+        worst = max(worst, hypot(*terms))
+    return worst / min(reach, transform.taps)
 
 
 def multiply_out(transform: Transform) -> list[sympy.Eq]:

@@ -26,7 +26,8 @@ HEADERS = \
     src/core/sums.h \
     src/core/window.h \
     src/f32_avx2/elements.h \
-    src/f32_avx2/strips.h \
+    src/f32_avx2/fetcher.h \
+    src/f32_avx2/slides.h \
     src/f32_avx2/tiles.h \
     src/f32_avx2/transpose.h \
     src/f32_avx2/vector.h \

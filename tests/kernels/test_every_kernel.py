@@ -1,5 +1,6 @@
 """Each kernel against the reference, whether or not the planner would pick it."""
 
+import itertools
 import random
 
 import pytest
@@ -12,7 +13,7 @@ from convgen.toolchain import host
 GATHERS = ("dense", "dense, streaming", "planar", "depthwise", "winograd", "winograd, streaming")
 EVERY_KERNEL = {
     *((grad, kernel) for grad in ("forward", "input") for kernel in GATHERS),
-    *(("weight", kernel) for kernel in ("dense", "planar", "depthwise", "winograd")),
+    *(("weight", kernel) for kernel in ("dense", "unfolded", "planar", "depthwise", "winograd")),
 }
 ORDERS = pytest.mark.parametrize("last", [(False,) * 3, (True,) * 3], ids=["first", "last"])
 MACHINE = Machine("float32", host.best_isa())
@@ -58,13 +59,13 @@ def test_every_tile_of_the_micro_kernel(last):
 
 @ORDERS
 @pytest.mark.parametrize("stride", [1, 2])
-def test_depthwise_around_strips(last, stride):
-    sizes = around(*MACHINE.strips, MACHINE.weight_strip, sum(MACHINE.strips))
-    for number, size in enumerate(sizes):
-        for taps in range(1, 2 * MACHINE.strip_taps + 2):
-            groups = (2 * MACHINE.lanes, MACHINE.lanes + 1)[(number + taps) % 2]
-            shapes = (1, groups, size * stride), (groups, 1, taps)
-            check_all_kernels(Case(*shapes, stride, "same", groups=groups, last=last))
+def test_depthwise_blocks_of_every_shape(last, stride):
+    sizes = itertools.cycle([1, 2, *around(7, 128), 20])
+    for taps in range(1, 2 * MACHINE.tap_blocks()[-1].columns + 2):
+        for rows in range(1, 5):
+            groups = (2 * MACHINE.lanes, MACHINE.lanes + 1)[(rows + taps) % 2]
+            shapes = (1, groups, 4, next(sizes) * stride), (groups, 1, rows, taps)
+            check_all_kernels(Case(*shapes, (1, stride), "same", groups=groups, last=last))
 
 
 @ORDERS
@@ -91,6 +92,7 @@ LARGE = {
     "upsampling": Case((2, 64, 700), (64, 32, 16), stride=8, padding=4, transposed=True),
     "stem": Case((2, 3, 150, 170), (40, 3, 7, 7), stride=2, padding=3),
     "head": Case((1, 40, 20, 30, 40), (2, 40, 3, 3, 3), padding=1),
+    "very long kernel": Case((1, 2, 9, 1100), (2, 1, 5, 1000), groups=2),
     "patches": Case((2, 3, 96, 96), (24, 3, 16, 16), stride=16),
     "groups": Case((2, 96, 50, 60), (96, 4, 3, 3), padding=1, groups=24),
     "depthwise": Case((2, 48, 90, 100), (48, 1, 3, 3), padding=1, groups=48),

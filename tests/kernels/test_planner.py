@@ -42,6 +42,21 @@ def test_the_benchmarks_layers_would_keep_32_threads_busy(last):
             assert plan_of(convgen.Conv(**case.options), case, grad, 32).tasks >= 32, layer.name
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((4, 1, 2**20 + 99), (3, 1, 2**20)),
+        Case((1, 1, 600, 600), (3, 1, 512, 512)),
+        Case((256, 2, 64), (16, 1, 2**20), padding="same", groups=2, last=(True,) * 3),
+    ],
+    ids=lambda case: "x".join(map(str, case.weight)),
+)
+def test_scratch_stays_bounded_for_the_largest_kernels(case):
+    for grad in ("forward", "input", "weight"):
+        workspace = plan_of(convgen.Conv(**case.options), case, grad, 2).workspace
+        assert workspace <= 66 * 2**20 + 40 * np.prod(case.weight), grad
+
+
 def test_auto_keeps_causal_layers_direct():
     shapes = (4, 128, 2000), (128, 128, 3)
     chosen = {

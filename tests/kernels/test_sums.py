@@ -37,6 +37,7 @@ def test_a_weight_gradient_of_ten_million_terms(channels, groups, last):
         Case((1, 1_000_000, 1), (1, 1_000_000, 1)),
         Case((1, 1, 300_003), (1, 1, 300_000)),
         Case((1, 600, 40, 40), (1, 600, 39, 15)),
+        Case((1, 8, 2241), (8, 1, 2240), groups=8),
         Case((1, 4, 101, 101), (4, 1, 100, 100), groups=4),
         Case((1, 64, 8, 8, 8), (16, 64, 3, 3, 3)),
     ],
@@ -48,6 +49,54 @@ def test_a_forward_pass_of_many_equal_terms(case, value):
     for kernel, conv in candidates(case, "forward"):
         result = conv.forward(x, w)
         assert_close(result, np.full(result.shape, total), what=kernel)
+
+
+@pytest.mark.parametrize(
+    "grad, case",
+    [
+        ("input", Case((16, 16, 3, 3, 3), (64, 16, 3, 3, 3))),
+        ("input", Case((16, 16, 3, 3), (4096, 16, 3, 3))),
+        ("input", Case((4, 16, 4, 4, 4), (1024, 16, 3, 3, 3))),
+        ("forward", Case((1, 2048, 8, 8, 8), (16, 2048, 3, 3, 3), padding=1)),
+        ("forward", Case((4, 4096, 2, 2), (16, 4096, 3, 3), padding=4, dilation=2)),
+        ("forward", Case((16, 64, 1, 1, 1), (16, 64, 5, 5, 5), stride=2, padding=4)),
+        ("weight", Case((512, 16, 1, 1, 1), (16, 16, 3, 3, 3), padding=2)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "x".join(map(str, value.input)),
+)
+def test_winograd_where_few_taps_reach_a_result_or_sums_are_long(grad, case):
+    one = Case(
+        **vars(case) | {"input": (1, 1, *case.input[2:]), "weight": (1, 1, *case.weight[2:])}
+    )
+    shapes = (case.input, case.weight, Reference(case).output_shape)
+    x, w, g = (np.ones((1, 1, *shape[2:])) for shape in shapes)
+    run, counts = {
+        "forward": (
+            lambda conv, x, w, g: conv.forward(x, w),
+            Reference(one).forward(x, w) * case.weight[1],
+        ),
+        "input": (
+            lambda conv, x, w, g: conv.grad_input(x.shape, w, g),
+            Reference(one).grad_input(w, g) * case.weight[0],
+        ),
+        "weight": (
+            lambda conv, x, w, g: conv.grad_weight(x, w.shape, g),
+            Reference(one).grad_weight(x, g) * case.input[0],
+        ),
+    }[grad]
+    for kernel, conv in candidates(case, grad, algorithm="winograd"):
+        for value in np.random.default_rng(0).uniform(1, 2, 4).astype("float32"):
+            result = run(conv, *(constant(shape, value, False) for shape in shapes))
+            exact = np.broadcast_to(counts * float(value) ** 2, result.shape)
+            assert_close(result, exact, what=kernel)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("channels", [1, 3, 33, 70, 1100])
+@pytest.mark.parametrize("batch, size", [(1, 1), (700, 5), (2, 4099)])
+def test_bias_gradients_of_every_layout(batch, channels, size, last):
+    g = in_order(np.random.default_rng(0).random((batch, channels, size), "float32"), last)
+    assert_close(convgen.Conv().grad_bias(g), g.sum((0, 2), "float64"))
 
 
 def test_wide_replicated_padding_folds_accurately():

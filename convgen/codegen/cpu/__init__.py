@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from convgen.codegen.cpu import shuffles
-from convgen.codegen.cpu.codelets import OUTPUTS, TAPS, codelets
+from convgen.codegen.cpu.codelets import OUTPUTS, TAPS, codelets, magnifications
 from convgen.codegen.cpu.machine import Machine
 from convgen.codegen.rendering import Sources, Unit, render
 from convgen.isa import ISAS
@@ -39,6 +39,7 @@ class Family:
 
     name: str
     results: tuple[str, ...]
+    engines: tuple[str, ...]
     register_code: tuple[str, ...]
     support: tuple[str, ...]
     transforms: tuple[str, ...]
@@ -48,13 +49,15 @@ FAMILIES = (
     Family(
         "gather",
         results=("g", "x"),
-        register_code=("strips",),
+        engines=("dense", "planar", "depthwise", "winograd"),
+        register_code=("slides",),
         support=("gather/results", "gather/panels", "gather/fold"),
         transforms=("spread_source", "spread_filter", "collect_result"),
     ),
     Family(
         "weight",
         results=("w", "bias"),
+        engines=("dense", "unfolded", "planar", "depthwise", "winograd", "bias"),
         register_code=("tap_sums", "dots"),
         support=("weight/splits",),
         transforms=("spread_source", "collect_filter", "spread_result"),
@@ -64,10 +67,8 @@ FAMILIES = (
 
 def _engines(spec: Spec, family: Family) -> list[str]:
     """The kernels that the planner chooses from; the first can run any problem."""
-    engines = ["dense", "planar", "depthwise"]
-    if spec.dims <= _MAX_WINOGRAD_DIMS and spec.algorithm != "direct":
-        engines.append("winograd")
-    return [*engines, "bias"] if family.name == "weight" else engines
+    winograd = spec.dims <= _MAX_WINOGRAD_DIMS and spec.algorithm != "direct"
+    return [engine for engine in family.engines if winograd or engine != "winograd"]
 
 
 def _shared_files(spec: Spec, family: Family) -> dict[str, str]:
@@ -82,9 +83,13 @@ def _shared_files(spec: Spec, family: Family) -> dict[str, str]:
         files[f"winograd/{family.name}_codelets.h"] = render(
             "c/winograd/codelets.h.j2", spec, codelets=distinct, table=table
         )
-        files["winograd/tiling.h"] = render(
-            "c/winograd/tiling.h.j2", spec, outputs=OUTPUTS, taps=TAPS
+        files["winograd/errors.h"] = render(
+            "c/winograd/errors.h.j2", spec, magnifications=magnifications()
         )
+        for stem in ("tiling", "boxes"):
+            files[f"winograd/{stem}.h"] = render(
+                f"c/winograd/{stem}.h.j2", spec, outputs=OUTPUTS, taps=TAPS
+            )
     for stem in (*engines, "passes"):
         files[f"{family.name}/{stem}.h"] = render(f"c/{family.name}/{stem}.h.j2", spec, **values)
     return files
@@ -93,17 +98,16 @@ def _shared_files(spec: Spec, family: Family) -> dict[str, str]:
 def _machine_files(spec: Spec, family: Family, machine: Machine) -> dict[str, str]:
     part = 16 // machine.real_bytes
     network, columns = shuffles.transposition(machine.lanes, part)
-    inner_taps = spec.kernel_size[-1] if spec.kernel_size else machine.strip_taps
     values = {
         "machine": machine,
         "patterns": shuffles.patterns(machine.lanes, part),
         "network": network,
         "columns": columns,
-        "widths": range(1, min(inner_taps, machine.strip_taps) + 1),
+        "blocks": machine.tap_blocks(*(spec.kernel_size or ())[-1:]),
     }
     return {
         f"{machine.name}/{stem}.h": render(f"c/machine/{stem}.h.j2", spec, **values)
-        for stem in ("vector", "elements", "transpose", "tiles", *family.register_code)
+        for stem in ("vector", "fetcher", "elements", "transpose", "tiles", *family.register_code)
     }
 
 

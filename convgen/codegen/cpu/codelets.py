@@ -8,7 +8,7 @@ from fractions import Fraction
 from itertools import combinations
 from typing import Any
 
-from convgen.symbolic.winograd import toom_cook
+from convgen.symbolic.winograd import magnification, toom_cook
 
 #: Results per tile and taps per part. Longer kernels are cut into such parts at run time.
 OUTPUTS = (2, 3, 4)
@@ -82,6 +82,15 @@ def codelet(name: str, matrix: Any, adds: bool) -> Codelet:
     _pair_columns(rows, values)
     _pair_rows(rows, values)
     return Codelet(name, matrix.cols, tuple(values), tuple(map(_expression, rows)), adds)
+
+
+def magnifications() -> dict[tuple[int, int], list[float]]:
+    """For each (outputs, taps), the errors' growth along an axis of one, two or more positions."""
+    return {
+        (outputs, taps): [magnification(toom_cook(outputs, taps), reach) for reach in TAPS]
+        for outputs in OUTPUTS
+        for taps in TAPS
+    }
 
 
 def codelets(roles: Sequence[str]) -> tuple[list[Codelet], dict[tuple[int, int], list[str]]]:

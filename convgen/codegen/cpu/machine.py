@@ -53,19 +53,14 @@ class Machine:
     def tile_heights(self) -> dict[int, tuple[int, ...]]:
         """The micro-kernel's row counts for each width in vectors, tallest first.
 
-        The widest tile serves one or two rows, which would leave a panel's sums waiting on each
+        The widest tile serves up to three rows, which would leave a panel's sums waiting on each
         other.
         """
         narrow = (8, 4, 3, 2, 1)
         heights: dict[int, tuple[int, ...]] = dict.fromkeys(range(1, self.panel_vectors), narrow)
         heights[self.panel_vectors] = (6, 5, 4, 3, 2, 1)
-        heights[2 * self.panel_vectors] = (2, 1)
+        heights[2 * self.panel_vectors] = (3, 2, 1)
         return heights
-
-    @staticmethod
-    def fetches(height: int, width: int) -> bool:
-        """Whether a tile has enough arithmetic to hide a prefetch in each step."""
-        return height * width >= 12 or height >= 8
 
     @property
     def many_rows(self) -> int:
@@ -79,24 +74,21 @@ class Machine:
             left = (left + 1) // 2
         return next(height for height in heights if height <= left)
 
-    @property
-    def strips(self) -> tuple[int, ...]:
-        """How many neighbouring results the depthwise kernel sums at once, longest first."""
-        return (14, 8) if self._roomy else (10, 7)
+    def tap_blocks(self, widest: int = 7) -> list[Tile]:
+        """The blocks of taps that the depthwise kernels hold in registers, by rising width.
 
-    @property
-    def strip_taps(self) -> int:
-        """How many neighbouring taps the depthwise kernels hold in registers."""
-        return 7 if self._roomy else 4
+        Beside the block they keep one more row of it, and one operand.
+        """
+        return [
+            Tile(rows, width)
+            for width in range(1, min(widest, 7) + 1)
+            for rows in (1, 2, 3)
+            if (rows + 1) * width < self.isa.registers and rows * width < 16
+        ]
 
-    @property
-    def weight_strip(self) -> int:
-        """How many neighbouring positions the depthwise weight gradient reads at once."""
-        return 8 if self._roomy else 7
-
-    def sum_sets(self, taps: int) -> int:
-        """Sets of sums for `taps` taps of that gradient: enough to hide an addition's latency."""
-        return min(4, max(1, (12 if self._roomy else 8) // taps))
+    def sum_sets(self, block: Tile) -> int:
+        """Sets of sums for a block of the weight gradient: enough to hide an addition's latency."""
+        return min(4, max(1, (14 if self._roomy else 10) // (block.rows * block.columns)))
 
     @property
     def dot_tiles(self) -> tuple[Tile, ...]:

@@ -14,10 +14,11 @@
 #include "relations.h"
 
 #include "f32_avx2/vector.h"
+#include "f32_avx2/fetcher.h"
 #include "f32_avx2/elements.h"
 #include "f32_avx2/transpose.h"
 #include "f32_avx2/tiles.h"
-#include "f32_avx2/strips.h"
+#include "f32_avx2/slides.h"
 #include "core/layer.h"
 #include "core/sums.h"
 #include "core/move.h"

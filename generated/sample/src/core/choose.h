@@ -55,7 +55,8 @@ ROUTINE int choose(pass *p, const form *f, const engine *const *engines, sample_
         const char *why_not = (*e)->outline(l, &s);
         if (!why_not) {
             fit_cache(l, &s, p->chosen.engine && !f->candidate ? p->chosen.cost : 1e300);
-            if (e != engines && s.each.shared + s.each.scratch > allowance(l))
+            /* A quarter is left for the splits of a weight gradient. */
+            if (e != engines && s.each.shared + s.each.scratch > allowance(l) / 4 * 3)
                 why_not = "the transformed operands would exceed the scratch bound";
         }
         if (why_not) {
@@ -110,7 +111,7 @@ ROUTINE int64_t share_out(const layer *l, schedule *s, int threads, int from, in
     s->each.shared += extra;
     /* Small tensors are in the cache already. */
     const int64_t elements = l->x.positions * l->x.all_channels + l->g.positions * l->g.all_channels + l->weights;
-    s->lines = elements > 4 * CACHE ? reals_for(MAX_LINES + BLOCK, sizeof(int64_t)) : 0;
+    s->lines = elements > 4 * CACHE && !s->sequential ? reals_for(MAX_LINES + LINE, sizeof(int64_t)) : 0;
     const int64_t excess = s->each.scratch + s->lines - THREAD_ALLOWANCE;
     if (excess > 0)
         s->threads = (int)max_int(1, min_int(s->threads, (allowance(l) - s->each.shared) / excess));

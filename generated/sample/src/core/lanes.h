@@ -1,7 +1,10 @@
-/* What the depthwise kernels share. Each lane is a group, and strips slide along the last axis.
+/* What the depthwise kernels share. Each lane is a group, and blocks of taps slide along the last axis.
  * Where a group has a few channels, each of them has its own window. The grid ends in the vectors. */
 
 enum { DEPTHWISE_VECTOR = AXES, MAX_DEPTHWISE_VECTORS = 256 / LANES };
+
+/* The positions that the kernels take at a time, so that all taps find them in the level-1 cache. */
+enum { PATCH = sizeof(vec) > 32 ? BLOCK / 2 : BLOCK };
 
 /* Starts on the vectors' dimension, or says why these kernels do not apply. */
 ROUTINE const char *outline_lanes(const layer *l, schedule *s)
@@ -12,6 +15,7 @@ ROUTINE const char *outline_lanes(const layer *l, schedule *s)
     if (l->axes[DIMS].stride > 64)
         return "the stride is too long";
     add_dimension(s, vectors_of(l->groups), l->x.last || l->g.last ? MAX_DEPTHWISE_VECTORS : 1);
+    s->sequential = LANES <= 8 && !l->x.last && !l->g.last;
     return NULL;
 }
 
@@ -67,7 +71,7 @@ ROUTINE double lanes_cost(const lane_windows *w, const tensor *t, int64_t groups
     return (double)t->channels * access_cost(&one, &w->window, groups, w->in_place);
 }
 
-/* Taps along the last axis whose sources are one step of a strip apart. */
+/* Taps along the last axis whose sources are as far apart as those of neighbouring results. */
 typedef struct chunk {
     int64_t tap, taps;
     int64_t at;        /* where in the window the first result finds the first tap */
@@ -94,13 +98,14 @@ ROUTINE int64_t list_chunks(chunk *chunks, const layer *l, const window *w, cons
     for (int64_t start = 0; start < min_int(period, s->taps); start++) {
         int64_t left = ceil_div(s->taps - start, period);
         int64_t k = l->adjoint ? s->tap + (s->taps - 1) * s->tap_step : start;
-        for (int64_t parts = slides(x) ? pieces_of(left, STRIP_TAPS) : left; parts > 0; parts--, c++) {
+        for (int64_t parts = slides(x) ? pieces_of(left, BLOCK_TAPS) : left; parts > 0; parts--, c++) {
             const int64_t origin = l->adjoint ? source_position(x, 1, s->first, k) : s->first;
             *c = (chunk){.tap = k, .taps = ceil_div(left, parts)};
             c->low = (l->adjoint ? 0 : first_output(0, k, x->stride, x->dilation, x->pad_before)) - origin;
             c->high = (l->adjoint ? x->g_size : last_output(x->x_size - 1, k, x->stride, x->dilation, x->pad_before) + 1) - origin;
-            c->high = min_int(c->high, s->count + c->taps - 1);
-            c->at = c->high > max_int(0, c->low) ? locate_tap(w, l, DIMS, s->first, k) : 0;
+            c->low = min_int(max_int(0, c->low), s->count + c->taps - 1);
+            c->high = min_int(max_int(c->low, c->high), s->count + c->taps - 1);
+            c->at = c->high > c->low ? locate_tap(w, l, DIMS, s->first, k) : 0;
             k += c->taps * *step;
             left -= c->taps;
         }
@@ -108,9 +113,26 @@ ROUTINE int64_t list_chunks(chunk *chunks, const layer *l, const window *w, cons
     return c - chunks;
 }
 
-/* A bit for each of a chunk's sources from step i on, set if it is not padding. */
-INLINE uint32_t inside_bits(const chunk *c, int64_t i)
+/* How many chunks a result has at most, and the taps of a typical one. */
+INLINE int64_t count_chunks(const layer *l, int64_t *taps)
 {
-    const uint32_t from = ~0u << min_int(31, max_int(0, c->low - i)), past = ~0u << min_int(31, max_int(0, c->high - i));
-    return from & ~past;
+    const form_axis *x = &l->axes[DIMS];
+    const int64_t period = min_int(x->taps, tap_period(x->stride, x->dilation)), of_phase = pieces_of(x->taps, period);
+    const int64_t parts = slides(x) ? pieces_of(of_phase, BLOCK_TAPS) : of_phase;
+    *taps = pieces_of(of_phase, parts);
+    return l->adjoint ? parts : period * parts;
+}
+
+/* Taking the rows of a chunk in even blocks: how many of those that are left come next. */
+INLINE int64_t block_rows(const chunk *c, int64_t left)
+{
+    const int64_t most = block_shapes[c->taps].rows;
+    return left <= most ? left : left == most + 1 ? (left + 1) / 2 : most;
+}
+
+/* Paces the fetches over a box's arithmetic, which is a smaller part of its cost than elsewhere. */
+INLINE void pace_box(job *j, const box *b, double taps)
+{
+    const double pairs = (double)(j->layer->x.channels * j->layer->g.channels);
+    pace_lines(&j->ahead, (double)volume_of(b->count, AXES + 1) * pairs * taps);
 }

@@ -3,58 +3,48 @@
 
 enum { MAX_LINES = 12288 };
 
+/* In multiply-adds. With longer intervals the branch that fetches would be mispredicted. */
+enum { LONGEST_INTERVAL = 192 };
+
 typedef struct lookahead {
-    const void **lines, **next, **end; /* room for MAX_LINES and BLOCK more; NULL switches it off */
+    fetcher fetcher;
+    const void **lines; /* room for MAX_LINES and a vector more; NULL switches it off */
 } lookahead;
 
-static const real zeros[2 * PANEL];
+INLINE void forget_lines(lookahead *ahead) { ahead->fetcher.next = ahead->fetcher.end = ahead->lines; }
 
-/* What the micro-kernel fetches when there is nothing to fetch. */
-static const void *const no_lines[BLOCK] = {[0 ... BLOCK - 1] = zeros};
-
-INLINE void forget_lines(lookahead *ahead) { ahead->next = ahead->end = ahead->lines; }
-
-/* Hands out the next `count` lines, at most BLOCK. */
-INLINE const void *const *take_lines(lookahead *ahead, int64_t count)
+/* Spreads the lines over this many multiply-adds. Fetched any faster, they would queue for memory
+ * and hold the arithmetic up. */
+ROUTINE void pace_lines(lookahead *ahead, double work)
 {
-    const void **const lines = ahead->next;
-    if (lines == ahead->end)
-        return no_lines;
-    for (const void **spare = ahead->end; spare < lines + count; spare++)
-        *spare = zeros;
-    ahead->next += min_int(count, ahead->end - lines);
-    return lines;
-}
-
-/* For kernels that do not fetch: a burst between their calls. */
-INLINE void fetch_lines(lookahead *ahead, int64_t count)
-{
-    const void **line = ahead->next, **const end = line + min_int(count, ahead->end - line);
-    for (; line != end; line++)
-        fetch(*line);
-    ahead->next = end;
+    fetcher *const f = &ahead->fetcher;
+    if (f->next == f->end)
+        return;
+    const double interval = work / (double)(f->end - f->next);
+    f->interval = interval < LONGEST_INTERVAL ? 1 + (int64_t)interval : LONGEST_INTERVAL;
+    f->wait = 0;
 }
 
 ROUTINE void list_lines(lookahead *ahead, place array, const loop *loops, int n, int64_t length)
 {
     const void **const limit = ahead->lines + MAX_LINES;
     if (n > 0) {
-        for (int64_t i = 0; i < loops->count && ahead->end != limit; i++)
+        for (int64_t i = 0; i < loops->count && ahead->fetcher.end != limit; i++)
             list_lines(ahead, advance(array, i * loops->a), loops + 1, n - 1, length);
         return;
     }
     typedef uintptr_t addresses __attribute__((vector_size(sizeof(vec)), aligned(sizeof(uintptr_t)), may_alias));
     enum { AT_ONCE = sizeof(addresses) / sizeof(uintptr_t) };
     const uintptr_t first = (uintptr_t)array.at & -64, past = (uintptr_t)advance(array, length).at;
-    const int64_t count = min_int((int64_t)((past - first + 63) / 64), limit - ahead->end);
+    const int64_t count = min_int((int64_t)((past - first + 63) / 64), limit - ahead->fetcher.end);
     addresses lines = {0};
 #pragma GCC unroll 8
     for (int i = 0; i < AT_ONCE; i++)
         lines[i] = 64 * (uintptr_t)i;
     lines += first;
     for (int64_t i = 0; i < count; i += AT_ONCE, lines += 64 * AT_ONCE)
-        *(addresses *)(ahead->end + i) = lines;
-    ahead->end += count;
+        *(addresses *)(ahead->fetcher.end + i) = lines;
+    ahead->fetcher.end += count;
 }
 
 /* Lists the lines that nested loops reach through their `a`. */
@@ -65,6 +55,8 @@ ROUTINE void expect(lookahead *ahead, place array, loop *given, int n)
         given[i].b = given[i].a;
     if (!ahead->lines || (n = sort_loops(loops, given, n, LOAD)) <= 0)
         return;
+    if (ahead->fetcher.next == ahead->fetcher.end)
+        forget_lines(ahead);
     int64_t length = 1;
     for (; n > 0 && loops[n - 1].a < length + LINE; n--)
         length += (loops[n - 1].count - 1) * loops[n - 1].a;

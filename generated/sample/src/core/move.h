@@ -244,10 +244,11 @@ ROUTINE void move(int mode, int flags, place array, real *buffer, const loop *gi
 
 /* Part of the weight, and its layout in a buffer. */
 typedef struct weight_block {
-    struct range group, g, x;
-    int64_t tap_pitch;
+    struct range group, g, x, taps;
     int padded;
 } weight_block;
+
+INLINE struct range all_taps(const layer *l, int64_t pitch) { return (struct range){0, l->taps, pitch}; }
 
 /* Sets the four loops over a block, and returns where it starts in the weight. */
 ROUTINE int64_t weight_loops(const layer *l, const weight_block *b, loop *loops)
@@ -256,8 +257,8 @@ ROUTINE int64_t weight_loops(const layer *l, const weight_block *b, loop *loops)
     loops[0] = (loop){b->group.count, group_stride, b->group.pitch};
     loops[1] = (loop){b->g.count, l->w_g_stride, b->g.pitch};
     loops[2] = (loop){b->x.count, l->w_x_stride, b->x.pitch};
-    loops[3] = (loop){l->taps, l->w_tap_stride, b->tap_pitch};
-    return b->group.first * group_stride + b->g.first * l->w_g_stride + b->x.first * l->w_x_stride;
+    loops[3] = (loop){b->taps.count, l->w_tap_stride, b->taps.pitch};
+    return b->group.first * group_stride + b->g.first * l->w_g_stride + b->x.first * l->w_x_stride + b->taps.first * l->w_tap_stride;
 }
 
 ROUTINE void move_weights(int mode, const layer *l, place weight, const weight_block *b, real *buffer)

@@ -8,19 +8,15 @@ typedef struct row_list {
 
 /* Covers the rows and `vectors` columns with tiles, for at most BLOCK terms. Beyond one panel,
  * `start` is zeros or NULL. */
-ROUTINE void sweep(const product *whole, int64_t terms, const row_list *rows, int64_t vectors, lookahead *ahead)
+ROUTINE void sweep(const product *whole, const row_list *rows, int64_t vectors, lookahead *ahead)
 {
     product p = *whole;
     while (vectors > 0) {
-        const int wide = rows->count <= 2 && vectors >= 2 * PANEL_VECTORS;
+        const int wide = rows->count <= FEW_ROWS && vectors >= 2 * PANEL_VECTORS;
         const int64_t width = wide ? 2 * PANEL_VECTORS : min_int(vectors == PANEL_VECTORS + 1 ? vectors / 2 + 1 : vectors, PANEL_VECTORS);
         for (int64_t r = 0; r < rows->count;) {
             const struct tile_shape *shape = &tile_shapes[width][min_int(rows->count - r, MANY_ROWS)];
-            if (shape->fetches)
-                p.lines = take_lines(ahead, terms);
-            else
-                fetch_lines(ahead, min_int(24, terms * width * shape->rows / 8));
-            shape->kernel(&p, rows->a + r, rows->c + r);
+            shape->kernel(&p, rows->a + r, rows->c + r, &ahead->fetcher);
             r += shape->rows;
         }
         p.b += width * LANES;
@@ -52,7 +48,7 @@ ROUTINE void multiply(const product *whole, const row_list *rows, int64_t vector
         }
         p.runs = block;
         p.runs_end = end;
-        sweep(&p, BLOCK - room, rows, vectors, ahead);
+        sweep(&p, rows, vectors, ahead);
         p.start = NULL;
         if (run == whole->runs_end)
             break;
@@ -85,7 +81,7 @@ ROUTINE void set_terms(product *p, loop *runs, const loop *loops, int n)
 ROUTINE double term_cost(int64_t rows, int64_t vectors)
 {
     const double height = (double)min_int(rows, 6);
-    const double width = (double)min_int(vectors, rows <= 2 ? 2 * PANEL_VECTORS : PANEL_VECTORS);
+    const double width = (double)min_int(vectors, rows <= FEW_ROWS ? 2 * PANEL_VECTORS : PANEL_VECTORS);
     const double loads = 1.25 * (height + width), sums = height * width;
     const double slowest = loads > sums ? loads : sums;
     return (slowest > 6 ? slowest : 6) / sums;

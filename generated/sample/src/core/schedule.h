@@ -31,6 +31,7 @@ typedef struct schedule {
     int64_t splits, tasks, samples; /* see weight/splits.h for the first and last */
     int64_t lines;                  /* reals for each thread's lookahead */
     int threads;
+    int sequential; /* memory is read in so few streams that the processor fetches ahead by itself */
 } schedule;
 
 /* What a task sees. Each thread has a copy. */
@@ -245,13 +246,14 @@ ROUTINE void find_box_windows(const layer *l, const schedule *s, const box *b, w
     aim_box(result, b->first, b->count);
 }
 
-/* Lists the lines of a box for fetching. */
+/* Lists the lines of a box for fetching. About half of a task is arithmetic. */
 ROUTINE void expect_box(job *j, const box *b, struct range source_channels, struct range result_channels)
 {
     window source, result;
     j->schedule->engine->find_windows(j->layer, j->schedule, b, &source, &result);
     expect_window(&j->ahead, source_of(j->layer), &source, source_channels);
     expect_window(&j->ahead, result_of(j->layer), &result, result_channels);
+    pace_lines(&j->ahead, j->schedule->each.cost / 2);
 }
 
 /* Thread t starts with task t, and then takes the next that is free. While plenty are left it

@@ -163,6 +163,19 @@ INLINE int64_t locate_tap(const window *w, const layer *l, int a, int64_t p, int
     return locate(&w->axes[a], k, source_position(&l->axes[a], l->adjoint, p, k));
 }
 
+/* Repeats the first `count` offsets for each tap, where the result at `first` finds it. Returns the
+ * new count. */
+ROUTINE int64_t repeat_offsets_for_taps(int64_t *offsets, int64_t count, const window *w, const layer *l, const int64_t *first)
+{
+    for (int a = AXES; a-- > 1; count *= l->axes[a].taps)
+        for (int64_t k = l->axes[a].taps; k-- > 0;) {
+            const int64_t at = locate_tap(w, l, a, first[a], k);
+            for (int64_t i = 0; i < count; i++)
+                offsets[k * count + i] = offsets[i] + at;
+        }
+    return count;
+}
+
 /* The step in the buffer between the sources of neighbouring results of one phase. */
 INLINE int64_t source_step(const window *w, const layer *l, int a)
 {

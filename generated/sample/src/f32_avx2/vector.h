@@ -20,8 +20,8 @@ typedef struct loop {
 
 INLINE vec load(const real *from) { return *(const unaligned_vec *)from; }
 INLINE void store(real *to, vec value) { *(unaligned_vec *)to = value; }
-INLINE void fetch(const void *line) { __builtin_prefetch(line, 0, 2); }
 INLINE vec splat(real value) { return value - (vec){0}; }
+INLINE mask first_lanes(int count) { return (mask)((mask){0, 1, 2, 3, 4, 5, 6, 7} < count); }
 
 /* Stops the compiler from reading a value from memory again at each of its uses. */
 INLINE vec in_register(vec value)
@@ -30,11 +30,18 @@ INLINE vec in_register(vec value)
     return value;
 }
 
-/* Stops the compiler from deriving a pointer from others, which takes more registers. */
+/* Stops the compiler from deriving a pointer or an index from others, which takes more registers
+ * or more instructions. */
 INLINE const real *opaque(const real *pointer)
 {
     __asm__("" : "+r"(pointer));
     return pointer;
+}
+
+INLINE int64_t opaque_index(int64_t index)
+{
+    __asm__("" : "+r"(index));
+    return index;
 }
 
 INLINE vec next_vector(const real **from, int64_t step)
@@ -44,22 +51,10 @@ INLINE vec next_vector(const real **from, int64_t step)
     return value;
 }
 
-/* The same, but it loads only if that bit of `inside` is set, and says whether it did. */
-INLINE int next_inside(vec *value, const real **from, int64_t step, uint32_t inside, int bit)
-{
-    const real *const at = *from;
-    *from = opaque(at + step);
-    if (__builtin_expect(!(inside & 1u << bit), 0))
-        return 0;
-    *value = in_register(load(at));
-    return 1;
-}
-
 /* The first `count` lanes only. Nothing beyond them is touched, and the other lanes load as zero. */
 INLINE vec load_some(const real *from, int count)
 {
-    const mask lanes = {0, 1, 2, 3, 4, 5, 6, 7};
-    return __builtin_ia32_maskloadps256((const void *)from, (mask)(lanes < count));
+    return __builtin_ia32_maskloadps256((const void *)from, first_lanes(count));
 }
 
 INLINE void store_some(real *to, vec value, int count)

@@ -173,6 +173,7 @@ ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
             const weight_block next = panel_block(l, &d.panels, group, panel + 1, 0, source->channels, d.tap_pitch);
             move_weights(LOAD, l, l->w, &block, scratch + d.weights_at);
             expect_weights(&j->ahead, l, l->w, &next);
+            pace_lines(&j->ahead, j->schedule->each.cost / (double)(2 * d.panels.each));
         }
         load_bias(l, channel, channels.count, 1, bias);
         w.vectors = vectors_of(channels.count);

@@ -4,7 +4,7 @@
 typedef struct depthwise_layout {
     lane_windows source, result;
     int64_t width, terms; /* groups of one task, in whole vectors; of one sum */
-    int64_t source_at, result_at, weights_at, runs_at, chunks_at, shapes_at, size;
+    int64_t source_at, result_at, weights_at, runs_at, chunks_at, size;
 } depthwise_layout;
 
 ROUTINE void lay_depthwise(depthwise_layout *d, const layer *l, const schedule *s, int64_t groups)
@@ -24,13 +24,23 @@ ROUTINE void lay_depthwise(depthwise_layout *d, const layer *l, const schedule *
     d->weights_at = reserve(&d->size, d->terms * d->width);
     d->runs_at = reserve(&d->size, reals_for(d->terms, sizeof(loop)));
     d->chunks_at = reserve(&d->size, reals_for(last->taps, sizeof(chunk)));
-    d->shapes_at = reserve(&d->size, reals_for(last->taps, sizeof(strip_shape)));
+}
+
+/* How many blocks of taps are added to a result, at most. */
+ROUTINE int64_t count_blocks(const layer *l, int64_t *width)
+{
+    const int64_t chunks = count_chunks(l, width);
+    int64_t rows = source_of(l)->channels;
+    for (const form_axis *x = l->axes + 1; x != l->axes + DIMS; x++)
+        rows *= l->adjoint ? pieces_of(x->taps, tap_period(x->stride, x->dilation)) : x->taps;
+    return chunks * pieces_of(rows, block_shapes[*width].rows);
 }
 
 static const char *outline_depthwise(const layer *l, schedule *s)
 {
-    if (l->taps * source_of(l)->channels > BLOCK * CARRY_EVERY * 3 / 4)
-        return "the kernel is too large";
+    int64_t width;
+    if (count_blocks(l, &width) > BLOCK + CARRY_EVERY)
+        return "the kernel is too large for one running sum";
     grid_of_positions(s, result_of(l));
     return outline_lanes(l, s);
 }
@@ -40,13 +50,11 @@ static estimate measure_depthwise(const layer *l, const schedule *s)
     const int64_t vectors = s->box[DEPTHWISE_VECTOR], groups = min_int(vectors * LANES, l->groups);
     depthwise_layout d;
     lay_depthwise(&d, l, s, groups);
-    const form_axis *last = &l->axes[DIMS];
+    int64_t width;
     const int64_t phases = count_phases(l, DIMS, s->box[DIMS]), row = pieces_of(s->box[DIMS], phases);
     const double rows = (double)(d.result.window.positions / s->box[DIMS] * phases * vectors);
-    const double terms = (double)source_of(l)->channels * taps_per_result(l);
-    const double term = last->taps > last->stride && last->dilation == 1 ? 1.1 : 1.5;
-    const double turn = rows * ((double)row * (terms * term + TILE_COST) + (double)pieces_of(row, LONG_STRIP) * (30 + 3 * terms))
-        + (double)(d.terms * vectors) * PACK_COST + 3000;
+    const double terms = (double)source_of(l)->channels * taps_per_result(l), blocks = (double)count_blocks(l, &width);
+    const double turn = rows * ((double)(row + width / 2) * (terms + 3 * blocks) + 15 * blocks) + (double)(d.terms * vectors) * PACK_COST + 3000;
     const int64_t busy = d.source.size / (d.source.in_place ? 2 : 1) + d.result.size / (d.result.in_place ? 4 : 1) + d.terms * d.width;
     return (estimate){
         .cost = (double)result_of(l)->channels * turn + lanes_cost(&d.source, source_of(l), groups) + lanes_cost(&d.result, result_of(l), groups),
@@ -63,88 +71,85 @@ typedef struct depthwise_walk {
     struct range groups;
     const real *source, *bias;
     real *result;
-    int64_t burst; /* lines to fetch for each strip */
     segment segments[AXES];
+    int64_t chunks, tap_rows; /* of the region */
 } depthwise_walk;
 
-/* Sums one strip of a kernel that has more than BLOCK taps. */
-ROUTINE void strip_in_blocks(strip_sum sum, const real *source, real *result, int64_t count)
+/* Sums a patch, which starts at position `first` of the region's rows, for one vector. */
+ROUTINE void slide_patch(const depthwise_walk *w, const slide *patch, int64_t first, int64_t lane)
 {
-    const loop *const end = sum.runs_end;
-    do {
-        sum.runs_end = sum.runs;
-        for (int64_t room = BLOCK; sum.runs_end != end && sum.shapes[sum.runs_end->count].taps <= room;)
-            room -= sum.shapes[sum.runs_end++->count].taps;
-        strip(&sum, source, result, count);
-        sum.runs = sum.runs_end;
-        sum.start = NULL;
-    } while (sum.runs != end);
-}
-
-ROUTINE void slide_row(const depthwise_walk *w, strip_sum *sum, int64_t chunks, const real *source, real *result)
-{
-    const depthwise_layout *d = w->layout;
-    real *const scratch = w->job->scratch;
-    const chunk *const list = (const chunk *)(scratch + d->chunks_at);
-    strip_shape *const shapes = (strip_shape *)(scratch + d->shapes_at);
-    const int64_t length = w->segments[DIMS].count;
-    for (int64_t i = 0; i < length; i += LONG_STRIP) {
-        for (int64_t c = 0; c < chunks; c++)
-            shapes[c] = (strip_shape){(uint32_t)list[c].taps, inside_bits(&list[c], i)};
-        for (int64_t next = 0; next < w->groups.count; next += LANES) {
-            const int64_t lane = vector_start(w->groups, next);
-            const real *const from = source + i * sum->source_step + lane;
-            real *const to = result + i * sum->result_step + lane;
-            sum->w = scratch + d->weights_at + lane;
-            sum->start = w->bias + lane;
-            fetch_lines(&w->job->ahead, w->burst);
-            if (d->terms > BLOCK)
-                strip_in_blocks(*sum, from, to, length - i);
-            else
-                strip(sum, from, to, length - i);
+    const real *const scratch = w->job->scratch;
+    const chunk *const list = (const chunk *)(scratch + w->layout->chunks_at);
+    const loop *const taps = (const loop *)(scratch + w->layout->runs_at);
+    slide p = *patch;
+    p.start = w->bias + lane;
+    for (const chunk *c = list; c != list + w->chunks; c++) {
+        const int64_t low = max_int(0, c->low - first), high = min_int(c->high - first, patch->length + c->taps - 1);
+        if (low >= high)
+            continue;
+        /* The first block writes all results, and the others only those that they reach. */
+        for (int64_t row = 0, rows; row < w->tap_rows; row += rows, p.start = NULL) {
+            const int64_t skipped = p.start ? 0 : max_int(0, low - c->taps + 1);
+            p.length = (p.start ? patch->length : min_int(patch->length, high)) - skipped;
+            p.low = low - skipped, p.high = high - skipped;
+            p.source = patch->source + c->at + (first + skipped) * p.source_step + lane;
+            p.result = patch->result + (first + skipped) * p.result_step + lane;
+            p.w = patch->w + c->tap * w->layout->width + lane;
+            p.taps = taps + row;
+            rows = block_rows(c, w->tap_rows - row);
+            block_shapes[c->taps].kernels[rows - 1](&p, &w->job->ahead.fetcher);
         }
     }
+    for (int64_t row = 0; p.start && row < p.rows; row++)
+        for (int64_t i = first; i < first + p.length; i++)
+            store(patch->result + row * p.result_row + i * p.result_step + lane, load(p.start));
 }
 
-ROUTINE void slide_region(const depthwise_walk *w)
+ROUTINE void slide_region(depthwise_walk *w)
 {
     const layer *l = w->job->layer;
     const depthwise_layout *d = w->layout;
     const window *source = &d->source.window, *result = &d->result.window;
     const segment *s = w->segments;
     real *const scratch = w->job->scratch;
-    loop *const runs = (loop *)(scratch + d->runs_at);
-    chunk *const list = (chunk *)(scratch + d->chunks_at);
-    strip_sum sum = {
+    slide patch = {
+        .w = scratch + d->weights_at,
         .source_step = source_step(source, l, DIMS),
         .result_step = s[DIMS].step * result->axes[DIMS].pitch,
-        .runs = runs,
-        .shapes = (const strip_shape *)(scratch + d->shapes_at),
+        .source_row = s[DIMS - 1].count > 1 ? source_step(source, l, DIMS - 1) : 0,
+        .result_row = s[DIMS - 1].count > 1 ? s[DIMS - 1].step * result->axes[DIMS - 1].pitch : 0,
     };
-    const int64_t chunks = list_chunks(list, l, source, &s[DIMS], &sum.w_step);
-    sum.w_step *= d->width;
-    for (int64_t c = 0; c < chunks; c++)
-        runs[c] = (loop){c, list[c].at, list[c].tap * d->width};
-    int64_t count = chunks, tap_pitch = l->axes[DIMS].taps * d->width;
+    w->chunks = list_chunks((chunk *)(scratch + d->chunks_at), l, source, &s[DIMS], &patch.w_step);
+    patch.w_step *= d->width;
+    loop *const taps = (loop *)(scratch + d->runs_at);
+    int64_t count = 1, tap_pitch = l->axes[DIMS].taps * d->width;
+    taps[0] = (loop){1, 0, 0};
     for (int a = DIMS; a-- > 0; tap_pitch *= l->axes[a].taps)
-        count = repeat_for_taps(runs, count, source, l, a, &s[a], tap_pitch);
-    sum.runs_end = repeat_runs(runs, count, &(loop){source_of(l)->channels, d->source.plane, l->taps * d->width}, 1);
+        count = repeat_for_taps(taps, count, source, l, a, &s[a], tap_pitch);
+    w->tap_rows = repeat_runs(taps, count, &(loop){source_of(l)->channels, d->source.plane, l->taps * d->width}, 1) - taps;
 
     real *origin = w->result;
-    int64_t row[DIMS] = {0}, rows[DIMS];
+    const int64_t length = s[DIMS].count, band = max_int(1, PATCH / length);
+    int64_t index[DIMS] = {0}, bands[DIMS];
     for (int a = 0; a < AXES; a++)
         origin += locate(&result->axes[a], 0, s[a].first);
     for (int a = 0; a < DIMS; a++)
-        rows[a] = s[a].count;
+        bands[a] = a == DIMS - 1 ? pieces_of(s[a].count, band) : s[a].count;
     do {
-        const real *from = w->source;
-        real *to = origin;
+        patch.source = w->source;
+        patch.result = origin;
         for (int a = 0; a < DIMS; a++) {
-            from += count > 0 && row[a] > 0 ? row[a] * source_step(source, l, a) : 0;
-            to += row[a] * s[a].step * result->axes[a].pitch;
+            const int64_t i = a == DIMS - 1 ? index[a] * band : index[a];
+            patch.source += count > 0 && i > 0 ? i * source_step(source, l, a) : 0;
+            patch.result += i * s[a].step * result->axes[a].pitch;
         }
-        slide_row(w, &sum, chunks, from, to);
-    } while (next_index(row, rows, DIMS));
+        patch.rows = min_int(band, s[DIMS - 1].count - index[DIMS - 1] * band);
+        for (int64_t first = 0; first < length; first += PATCH) {
+            patch.length = min_int(PATCH, length - first);
+            for (int64_t lane = 0; lane < w->groups.count; lane += LANES)
+                slide_patch(w, &patch, first, vector_start(w->groups, lane));
+        }
+    } while (next_index(index, bands, DIMS));
 }
 
 /* Visits the regions along axes a and later. Along the last axis a region is a whole phase. */
@@ -180,13 +185,12 @@ static void run_depthwise(job *j, const box *b)
     else
         aim_box(&d.result.window, b->first, b->count);
     w.result = d.result.in_place ? (real *)result_of(l)->data.at + w.groups.first : j->scratch + d.result_at;
-    const int64_t results = d.result.window.positions * b->count[DEPTHWISE_VECTOR] * turns;
-    w.burst = pieces_of((j->ahead.end - j->ahead.next) * min_int(LONG_STRIP, b->count[DIMS]), results);
+    pace_box(j, b, taps_per_result(l));
 
     for (int64_t turn = 0; turn < turns; turn++) {
         const tensor result = one_of_each_group(*result_of(l), turn);
         const struct range one = {turn, 1, 0}, all = {0, source_of(l)->channels, l->taps * d.width};
-        const weight_block weights = {w.groups, l->adjoint ? all : one, l->adjoint ? one : all, d.width, 1};
+        const weight_block weights = {w.groups, l->adjoint ? all : one, l->adjoint ? one : all, all_taps(l, d.width), 1};
         move_weights(LOAD, l, l->w, &weights, j->scratch + d.weights_at);
         load_bias(l, w.groups.first * turns + turn, w.groups.count, turns, bias);
         walk_rows(&w, 0);

@@ -52,7 +52,7 @@ ROUTINE weight_block panel_block(const layer *l, const panels *p, int64_t group,
         .group = {group, 1, 0},
         .g = l->adjoint ? rows : lanes,
         .x = l->adjoint ? lanes : rows,
-        .tap_pitch = tap_pitch,
+        .taps = all_taps(l, tap_pitch),
         .padded = p->width % LANES == 0,
     };
 }

@@ -48,7 +48,7 @@ ROUTINE void lay_planar_gather(planar_layout *p, const layer *l, const schedule 
 {
     const int64_t channels = source_of(l)->channels, groups = s->box[PLANAR_GROUP];
     /* Each load adds to the sums once more, and there is room for CARRY_EVERY / 2 of those. */
-    p->depth = min_int(channels, round_up(max_int(pieces_of(channels, CARRY_EVERY / 2), BLOCK / 2 / l->taps), PLANAR_DEPTH));
+    p->depth = min_int(channels, round_up(max_int(pieces_of(channels, CARRY_EVERY / 2), (int64_t)(BLOCK / 2 / larger(1, taps_per_result(l)))), PLANAR_DEPTH));
     p->rows = planar_rows(l, 0, s->box[PLANAR_ROWS]).count;
     shape_source(&p->source, l, s->box, IN_PHASES);
     const int64_t width = planar_width(&p->source, l, s->box);
@@ -96,8 +96,11 @@ static estimate measure_planar(const layer *l, const schedule *s)
     const double term = term_cost(rows, vectors) + 0.6 / (double)rows;
     const double plane = (double)(p.rows * vectors) * (terms * term + TILE_COST * (double)(loads * spread))
         + (double)loads * (150 + 4 * taps_per_result(l) + (double)vectors * (4 + taps_per_result(l) / 2));
+    double phases = 1;
+    for (int a = 1; a < AXES; a++)
+        phases *= (double)p.result.axes[a].pieces;
     return (estimate){
-        .cost = (double)groups * planes * plane + 2000
+        .cost = (double)groups * planes * plane + (double)loads * phases * 250 * AXES + 2000
             + (double)loads * access_cost(source, &p.source, groups * p.depth, lies_planar(l, source, s->box))
             + access_cost(result, &p.result, groups * p.rows, lies_planar(l, result, s->box)),
         .fill = (double)(p.high_at - p.source_at) / CACHE,
