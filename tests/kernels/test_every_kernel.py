@@ -84,6 +84,8 @@ LARGE = {
     "pointwise": Case((3, 96, 40, 60), (80, 96, 1, 1)),
     "pointwise, in whole vectors": Case((2, 150, 48, 56), (40, 150, 1, 1)),
     "pointwise, grouped": Case((2, 24, 4000), (40, 3, 1), groups=8),
+    "pointwise, wide": Case((3, 256, 9, 11), (272, 256, 1, 1)),
+    "depthwise, small images": Case((9, 24, 5, 4), (24, 1, 5, 5), padding=2, groups=24),
     "shortcut": Case((2, 64, 61, 63), (96, 64, 1, 1), stride=2),
     "heavy": Case((3, 200, 15, 13), (176, 200, 3, 3), stride=(2, 1), padding=1),
     "dilated": Case((1, 32, 70, 70), (32, 32, 3, 3), padding=12, dilation=12),

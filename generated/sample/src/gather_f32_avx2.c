@@ -2,7 +2,8 @@
 
 /* The kernels are unrolled already. With gcc they run as fast at -O1, and build in half the time. */
 #if defined(__OPTIMIZE__) && !defined(__clang__)
-#pragma GCC optimize("O1", "expensive-optimizations", "fp-contract=fast", "strict-aliasing", "align-loops=16")
+#pragma GCC optimize("O1", "expensive-optimizations", "fp-contract=fast", "strict-aliasing", "align-loops=16", \
+    "no-tree-dominator-opts", "no-thread-jumps")
 #endif
 
 #include <string.h>

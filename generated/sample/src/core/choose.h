@@ -51,7 +51,7 @@ ROUTINE int choose(pass *p, const form *f, const engine *const *engines, sample_
         const int winograd = (*e)->algorithm == SAMPLE_WINOGRAD;
         if (winograd ? direct_only : f->algorithm == SAMPLE_WINOGRAD)
             continue;
-        schedule s = {.engine = *e, .option[0] = f->algorithm == SAMPLE_WINOGRAD};
+        schedule s = {.engine = *e, .unfetched = 8 * CACHE, .option[0] = f->algorithm == SAMPLE_WINOGRAD};
         const char *why_not = (*e)->outline(l, &s);
         if (!why_not) {
             fit_cache(l, &s, p->chosen.engine && !f->candidate ? p->chosen.cost : 1e300);
@@ -109,9 +109,8 @@ ROUTINE int64_t share_out(const layer *l, schedule *s, int threads, int from, in
 #endif
     feed_threads(l, s, from);
     s->each.shared += extra;
-    /* Small tensors are in the cache already. */
     const int64_t elements = l->x.positions * l->x.all_channels + l->g.positions * l->g.all_channels + l->weights;
-    s->lines = elements > 4 * CACHE && !s->sequential ? reals_for(MAX_LINES + LINE, sizeof(int64_t)) : 0;
+    s->lines = elements > s->unfetched ? reals_for(MAX_LINES + LINE, sizeof(int64_t)) : 0;
     const int64_t excess = s->each.scratch + s->lines - THREAD_ALLOWANCE;
     if (excess > 0)
         s->threads = (int)max_int(1, min_int(s->threads, (allowance(l) - s->each.shared) / excess));

@@ -15,7 +15,9 @@ ROUTINE const char *outline_lanes(const layer *l, schedule *s)
     if (l->axes[DIMS].stride > 64)
         return "the stride is too long";
     add_dimension(s, vectors_of(l->groups), l->x.last || l->g.last ? MAX_DEPTHWISE_VECTORS : 1);
-    s->sequential = LANES <= 8 && !l->x.last && !l->g.last;
+    /* With so little arithmetic, fetching is a large part of the work. The processor follows a few
+     * channels-first streams by itself. */
+    s->unfetched = LANES <= 8 && !l->x.last && !l->g.last ? INT64_MAX : 32 * CACHE;
     return NULL;
 }
 

@@ -34,6 +34,9 @@ INLINE double larger(double a, double b) { return a > b ? a : b; }
 /* An odd number of cache lines: rows that far apart do not compete for the same cache sets. */
 INLINE int64_t odd_lines(int64_t count) { return (pieces_of(count, LINE) | 1) * LINE; }
 
+/* Rows that are a multiple of many lines apart share a few of the sets. */
+INLINE int crowds_cache(int64_t stride) { return stride % (16 * LINE) == 0; }
+
 /* A pitch for rows that are read in whole vectors. */
 INLINE int64_t row_pitch(int64_t count) { return count <= 2 * LINE ? round_up(count, LANES) : odd_lines(count); }
 
@@ -129,9 +132,10 @@ ROUTINE int64_t list_offsets(const loop *loops, int n, int64_t *a, int64_t *b)
     int64_t count = 1;
     a[0] = b[0] = 0;
     for (const loop *l = loops + n; l-- != loops; count *= l->count)
-        for (int64_t i = count; i < count * l->count; i++) {
-            a[i] = a[i - count] + l->a;
-            b[i] = b[i - count] + l->b;
+        for (int64_t i = 0; i < count && l->count > 1; i++) {
+            const loop by = *l;
+            for (int64_t to = i, end = count * by.count, at_a = a[i], at_b = b[i]; (to += count) < end;)
+                a[to] = at_a += by.a, b[to] = at_b += by.b;
         }
     return count;
 }

@@ -25,26 +25,31 @@ ROUTINE void pace_lines(lookahead *ahead, double work)
     f->wait = 0;
 }
 
+/* Lists stretches of `length` elements. There is at least one loop. */
 ROUTINE void list_lines(lookahead *ahead, place array, const loop *loops, int n, int64_t length)
 {
-    const void **const limit = ahead->lines + MAX_LINES;
-    if (n > 0) {
-        for (int64_t i = 0; i < loops->count && ahead->fetcher.end != limit; i++)
-            list_lines(ahead, advance(array, i * loops->a), loops + 1, n - 1, length);
+    const void **const limit = ahead->lines + MAX_LINES, **end = ahead->fetcher.end;
+    for (int64_t i = 0; n > 1 && i < loops->count && ahead->fetcher.end != limit; i++)
+        list_lines(ahead, advance(array, i * loops->a), loops + 1, n - 1, length);
+    if (n > 1)
         return;
-    }
     typedef uintptr_t addresses __attribute__((vector_size(sizeof(vec)), aligned(sizeof(uintptr_t)), may_alias));
     enum { AT_ONCE = sizeof(addresses) / sizeof(uintptr_t) };
-    const uintptr_t first = (uintptr_t)array.at & -64, past = (uintptr_t)advance(array, length).at;
-    const int64_t count = min_int((int64_t)((past - first + 63) / 64), limit - ahead->fetcher.end);
-    addresses lines = {0};
+    addresses steps = {0};
 #pragma GCC unroll 8
     for (int i = 0; i < AT_ONCE; i++)
-        lines[i] = 64 * (uintptr_t)i;
-    lines += first;
-    for (int64_t i = 0; i < count; i += AT_ONCE, lines += 64 * AT_ONCE)
-        *(addresses *)(ahead->fetcher.end + i) = lines;
-    ahead->fetcher.end += count;
+        steps[i] = 64 * (uintptr_t)i;
+    const loop stretches = *loops;
+    for (int64_t s = 0; s < stretches.count && end != limit; s++) {
+        const place from = advance(array, s * stretches.a);
+        const uintptr_t first = (uintptr_t)from.at & -64, past = (uintptr_t)advance(from, length).at;
+        const int64_t count = min_int((int64_t)((past - first + 63) / 64), limit - end);
+        addresses lines = steps + first;
+        for (int64_t i = 0; i < count; i += AT_ONCE, lines += 64 * AT_ONCE)
+            *(addresses *)(end + i) = lines;
+        end += count;
+    }
+    ahead->fetcher.end = end;
 }
 
 /* Lists the lines that nested loops reach through their `a`. */
@@ -60,6 +65,8 @@ ROUTINE void expect(lookahead *ahead, place array, loop *given, int n)
     int64_t length = 1;
     for (; n > 0 && loops[n - 1].a < length + LINE; n--)
         length += (loops[n - 1].count - 1) * loops[n - 1].a;
+    if (n == 0)
+        loops[n++] = (loop){1, 0, 0};
     list_lines(ahead, array, loops, n, length);
 }
 

@@ -87,5 +87,8 @@ ROUTINE double term_cost(int64_t rows, int64_t vectors)
     return (slowest > 6 ? slowest : 6) / sums;
 }
 
+/* Rows are read fastest when their terms are adjacent. That pays for a copy with so many columns. */
+INLINE int worth_transposing(int64_t columns) { return columns >= 16 * LANES; }
+
 /* What starting and storing a tile costs, for each of its vectors. */
 enum { TILE_COST = 4 };

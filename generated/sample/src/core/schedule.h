@@ -30,8 +30,8 @@ typedef struct schedule {
     double cost;
     int64_t splits, tasks, samples; /* see weight/splits.h for the first and last */
     int64_t lines;                  /* reals for each thread's lookahead */
+    int64_t unfetched;              /* for a layer of up to this many elements, lookahead does not pay */
     int threads;
-    int sequential; /* memory is read in so few streams that the processor fetches ahead by itself */
 } schedule;
 
 /* What a task sees. Each thread has a copy. */

@@ -28,10 +28,9 @@ ROUTINE void lay_dense(dense_layout *d, const layer *l, const schedule *s)
     lay_channels_last(&d->source, depth < LANES ? depth : row_pitch(depth));
     shape_box(&d->result, s->box);
     lay_channels_last(&d->result, round_up(d->panels.width, LANES));
-    /* With one tap, a transposed copy would be read too seldom to pay. */
     const tensor *source = source_of(l);
     d->source_in_place = usable_in_place(source)
-        || (is_wide(source->data) && is_pointwise(l) && source->channel_stride % (64 * LINE) != 0);
+        || (is_wide(source->data) && is_pointwise(l) && !crowds_cache(source->channel_stride) && !worth_transposing(d->panels.span));
     d->result_in_place = writes_in_place(l, result_of(l)->channels);
     d->long_sums = l->taps * depth > BLOCK * CARRY_EVERY;
     d->streams = s->engine == &dense_streaming;

@@ -112,12 +112,16 @@ ROUTINE void slide_region(depthwise_walk *w)
     const window *source = &d->source.window, *result = &d->result.window;
     const segment *s = w->segments;
     real *const scratch = w->job->scratch;
+    /* A patch's rows lie along the axis before the last, unless a border leaves too few there. */
+    int across = DIMS - 1;
+    for (int a = DIMS - 2; a >= 0 && s[across].count * s[DIMS].count < PATCH / 4; a--)
+        across = s[a].count > s[across].count ? a : across;
     slide patch = {
         .w = scratch + d->weights_at,
         .source_step = source_step(source, l, DIMS),
         .result_step = s[DIMS].step * result->axes[DIMS].pitch,
-        .source_row = s[DIMS - 1].count > 1 ? source_step(source, l, DIMS - 1) : 0,
-        .result_row = s[DIMS - 1].count > 1 ? s[DIMS - 1].step * result->axes[DIMS - 1].pitch : 0,
+        .source_row = s[across].count > 1 ? source_step(source, l, across) : 0,
+        .result_row = s[across].count > 1 ? s[across].step * result->axes[across].pitch : 0,
     };
     w->chunks = list_chunks((chunk *)(scratch + d->chunks_at), l, source, &s[DIMS], &patch.w_step);
     patch.w_step *= d->width;
@@ -134,16 +138,16 @@ ROUTINE void slide_region(depthwise_walk *w)
     for (int a = 0; a < AXES; a++)
         origin += locate(&result->axes[a], 0, s[a].first);
     for (int a = 0; a < DIMS; a++)
-        bands[a] = a == DIMS - 1 ? pieces_of(s[a].count, band) : s[a].count;
+        bands[a] = a == across ? pieces_of(s[a].count, band) : s[a].count;
     do {
         patch.source = w->source;
         patch.result = origin;
         for (int a = 0; a < DIMS; a++) {
-            const int64_t i = a == DIMS - 1 ? index[a] * band : index[a];
+            const int64_t i = a == across ? index[a] * band : index[a];
             patch.source += count > 0 && i > 0 ? i * source_step(source, l, a) : 0;
             patch.result += i * s[a].step * result->axes[a].pitch;
         }
-        patch.rows = min_int(band, s[DIMS - 1].count - index[DIMS - 1] * band);
+        patch.rows = min_int(band, s[across].count - index[across] * band);
         for (int64_t first = 0; first < length; first += PATCH) {
             patch.length = min_int(PATCH, length - first);
             for (int64_t lane = 0; lane < w->groups.count; lane += LANES)

@@ -37,10 +37,12 @@ ROUTINE struct range planar_rows(const layer *l, int64_t first, int64_t count)
     return (struct range){first * unit, min_int(count * unit, all - first * unit), 1};
 }
 
-/* Whether a box of a pointwise layer is whole vectors of a channels-first tensor already. */
+/* Whether a box of a pointwise layer is whole vectors of a channels-first tensor, and best used there. */
 ROUTINE int lies_planar(const layer *l, const tensor *t, const int64_t *count)
 {
     const int joined = count[DIMS - 1] == 1 || count[DIMS] == t->stride[DIMS - 1];
+    if (t == source_of(l) && crowds_cache(t->channel_stride))
+        return 0;
     return !t->last && is_wide(t->data) && joined && count[DIMS - 1] * count[DIMS] % LANES == 0 && is_pointwise(l);
 }
 
