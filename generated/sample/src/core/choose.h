@@ -4,7 +4,7 @@
 enum { SHARED_ALLOWANCE = (60 << 20) / sizeof(real), THREAD_ALLOWANCE = (1 << 20) / sizeof(real) };
 
 /* Less work than this does not pay for waking a thread. */
-enum { WORK_PER_THREAD = 25000 };
+enum { WORK_PER_THREAD = 50000 };
 
 typedef struct pass {
     layer layer;

@@ -220,7 +220,7 @@ ROUTINE int64_t count_tasks(const schedule *s)
 static double finish_time(const schedule *s)
 {
     const int64_t tasks = count_tasks(s);
-    return total_cost(s) / (double)tasks * ((double)pieces_of(tasks, s->threads) + 0.3);
+    return total_cost(s) / (double)tasks * ((double)pieces_of(tasks, s->threads) + 0.1);
 }
 
 /* Cuts on, from dimension `from`, while that brings the end nearer. */

@@ -14,7 +14,7 @@ typedef struct product {
     const real *a, *b, *start;
     real *c;
     int64_t a_step, b_step;
-    const loop *runs, *runs_end; /* none is empty */
+    const loop *runs, *runs_end; /* none is empty, and b_step is not 0 if one has several terms */
 } product;
 
 typedef void tile_kernel(const product *p, const int64_t *a_rows, const int64_t *c_rows, fetcher *f);
@@ -40,8 +40,8 @@ static void tile_8x1(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a7 = opaque(p->a + a_rows[7]);
     vec s70 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 8);
             const vec b0 = in_register(load(b + 0 * LANES));
@@ -54,8 +54,7 @@ static void tile_8x1(const product *p, const int64_t *a_rows, const int64_t *c_r
  s60 += a6[k] * b0;
  s70 += a7[k] * b0;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -99,8 +98,8 @@ static void tile_4x1(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a3 = opaque(p->a + a_rows[3]);
     vec s30 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 4);
             const vec b0 = in_register(load(b + 0 * LANES));
@@ -109,8 +108,7 @@ static void tile_4x1(const product *p, const int64_t *a_rows, const int64_t *c_r
  s20 += a2[k] * b0;
  s30 += a3[k] * b0;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -140,8 +138,8 @@ static void tile_3x1(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a2 = opaque(p->a + a_rows[2]);
     vec s20 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 3);
             const vec b0 = in_register(load(b + 0 * LANES));
@@ -149,8 +147,7 @@ static void tile_3x1(const product *p, const int64_t *a_rows, const int64_t *c_r
  s10 += a1[k] * b0;
  s20 += a2[k] * b0;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -175,16 +172,15 @@ static void tile_2x1(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a1 = opaque(p->a + a_rows[1]);
     vec s10 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 2);
             const vec b0 = in_register(load(b + 0 * LANES));
  s00 += a0[k] * b0;
  s10 += a1[k] * b0;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -204,15 +200,14 @@ static void tile_1x1(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a0 = opaque(p->a + a_rows[0]);
     vec s00 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 1);
             const vec b0 = in_register(load(b + 0 * LANES));
  s00 += a0[k] * b0;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -239,8 +234,8 @@ static void tile_6x2(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a5 = opaque(p->a + a_rows[5]);
     vec s50 = {0}, s51 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 12);
             const vec b0 = in_register(load(b + 0 * LANES));
@@ -252,8 +247,7 @@ static void tile_6x2(const product *p, const int64_t *a_rows, const int64_t *c_r
  s40 += a4[k] * b0; s41 += a4[k] * b1;
  s50 += a5[k] * b0; s51 += a5[k] * b1;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -299,8 +293,8 @@ static void tile_5x2(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a4 = opaque(p->a + a_rows[4]);
     vec s40 = {0}, s41 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 10);
             const vec b0 = in_register(load(b + 0 * LANES));
@@ -311,8 +305,7 @@ static void tile_5x2(const product *p, const int64_t *a_rows, const int64_t *c_r
  s30 += a3[k] * b0; s31 += a3[k] * b1;
  s40 += a4[k] * b0; s41 += a4[k] * b1;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -352,8 +345,8 @@ static void tile_4x2(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a3 = opaque(p->a + a_rows[3]);
     vec s30 = {0}, s31 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 8);
             const vec b0 = in_register(load(b + 0 * LANES));
@@ -363,8 +356,7 @@ static void tile_4x2(const product *p, const int64_t *a_rows, const int64_t *c_r
  s20 += a2[k] * b0; s21 += a2[k] * b1;
  s30 += a3[k] * b0; s31 += a3[k] * b1;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -398,8 +390,8 @@ static void tile_3x2(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a2 = opaque(p->a + a_rows[2]);
     vec s20 = {0}, s21 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 6);
             const vec b0 = in_register(load(b + 0 * LANES));
@@ -408,8 +400,7 @@ static void tile_3x2(const product *p, const int64_t *a_rows, const int64_t *c_r
  s10 += a1[k] * b0; s11 += a1[k] * b1;
  s20 += a2[k] * b0; s21 += a2[k] * b1;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -437,8 +428,8 @@ static void tile_2x2(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a1 = opaque(p->a + a_rows[1]);
     vec s10 = {0}, s11 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 4);
             const vec b0 = in_register(load(b + 0 * LANES));
@@ -446,8 +437,7 @@ static void tile_2x2(const product *p, const int64_t *a_rows, const int64_t *c_r
  s00 += a0[k] * b0; s01 += a0[k] * b1;
  s10 += a1[k] * b0; s11 += a1[k] * b1;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -469,16 +459,15 @@ static void tile_1x2(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a0 = opaque(p->a + a_rows[0]);
     vec s00 = {0}, s01 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 2);
             const vec b0 = in_register(load(b + 0 * LANES));
             const vec b1 = in_register(load(b + 1 * LANES));
  s00 += a0[k] * b0; s01 += a0[k] * b1;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -500,8 +489,8 @@ static void tile_3x4(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a2 = opaque(p->a + a_rows[2]);
     vec s20 = {0}, s21 = {0}, s22 = {0}, s23 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 12);
             const vec each0 = splat(a0[k]);
@@ -516,8 +505,7 @@ static void tile_3x4(const product *p, const int64_t *a_rows, const int64_t *c_r
             const vec b3 = in_register(load(b + 3 * LANES));
  s03 += each0 * b3; s13 += each1 * b3; s23 += each2 * b3;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -551,8 +539,8 @@ static void tile_2x4(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a1 = opaque(p->a + a_rows[1]);
     vec s10 = {0}, s11 = {0}, s12 = {0}, s13 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 8);
             const vec each0 = splat(a0[k]);
@@ -566,8 +554,7 @@ static void tile_2x4(const product *p, const int64_t *a_rows, const int64_t *c_r
             const vec b3 = in_register(load(b + 3 * LANES));
  s03 += each0 * b3; s13 += each1 * b3;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
@@ -593,8 +580,8 @@ static void tile_1x4(const product *p, const int64_t *a_rows, const int64_t *c_r
     const real *const a0 = opaque(p->a + a_rows[0]);
     vec s00 = {0}, s01 = {0}, s02 = {0}, s03 = {0};
     for (const loop *run = p->runs; run != p->runs_end; run++) {
-        const real *b = p->b + run->b;
-        int64_t k = run->a, left = run->count;
+        const real *b = p->b + run->b, *const end = opaque(b + run->count * b_step);
+        int64_t k = run->a;
         do {
             tick(f, &wait, 4);
             const vec each0 = splat(a0[k]);
@@ -607,8 +594,7 @@ static void tile_1x4(const product *p, const int64_t *a_rows, const int64_t *c_r
             const vec b3 = in_register(load(b + 3 * LANES));
  s03 += each0 * b3;
             k = opaque_index(k + a_step);
-            b += b_step;
-        } while (--left);
+        } while ((b = opaque(b + b_step)) != end);
     }
     f->wait = wait;
     const real *const start = p->start;
