@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Isa:
-    """An instruction set. `features` are what a processor must report to run it."""
+    """An instruction set. `features` are what a processor must report to run it.
+
+    With `masks`, part of a vector moves as fast as a whole one.
+    """
 
     name: str
     architecture: str
     vector_bytes: int
     registers: int
     features: tuple[str, ...] = ()
+    masks: bool = False
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -25,7 +29,14 @@ class Isa:
 ISAS = {
     isa.name: isa
     for isa in (
-        Isa("avx512", "x86_64", 64, 32, ("avx512f", "avx512vl", "avx512bw", "avx512dq", "fma")),
+        Isa(
+            "avx512",
+            "x86_64",
+            64,
+            32,
+            ("avx512f", "avx512vl", "avx512bw", "avx512dq", "fma"),
+            masks=True,
+        ),
         Isa("avx2", "x86_64", 32, 16, ("avx2", "fma", "f16c")),
         Isa("sse2", "x86_64", 16, 16),
         Isa("neon", "aarch64", 16, 32),

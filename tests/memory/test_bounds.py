@@ -1,11 +1,13 @@
 """No kernel touches a byte outside its arrays, or writes to an operand."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from support import Case, check_case, random_case
 from support.remote import Crashed, Remote
 
+from convgen import isa as instruction_sets
 from convgen.toolchain import host
 
 SANITIZED = "gcc -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -45,6 +47,19 @@ def test_guard_pages_for_every_build(tmp_path, isa, dtype):
         for index, case in enumerate(random_cases(2, dtype, 60)):
             remote.guard_end = index % 3 > 0
             remote.check_every_kernel(case, threads=1 + index % 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_tiles_of_avx512_on_any_processor(tmp_path, monkeypatch, dtype):
+    """The compiler splits each vector, so all but the instructions themselves is the same."""
+    best, widest = host.best_isa(), instruction_sets.ISAS["avx512"]
+    split = replace(widest, name="split", architecture=best.architecture, features=best.features)
+    monkeypatch.setitem(instruction_sets.ISAS, split.name, split)
+    with Remote(tmp_path, isas=(split.name,)) as remote:
+        for index, case in enumerate(random_cases(2, dtype, 100)):
+            remote.check_every_kernel(case, threads=1 + index % 2)
+    assert remote.targets == {split.name}
 
 
 @pytest.mark.slow
