@@ -35,8 +35,10 @@ HEADERS = \
     src/gather/dense.h \
     src/gather/depthwise.h \
     src/gather/fold.h \
+    src/gather/overlaps.h \
     src/gather/panels.h \
     src/gather/passes.h \
+    src/gather/patches.h \
     src/gather/planar.h \
     src/gather/results.h \
     src/geometry.h \

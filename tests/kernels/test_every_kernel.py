@@ -10,7 +10,16 @@ from support import Case, random_case
 from convgen.codegen.cpu.machine import Machine
 from convgen.toolchain import host
 
-GATHERS = ("dense", "dense, streaming", "planar", "depthwise", "winograd", "winograd, streaming")
+GATHERS = (
+    "dense",
+    "dense, streaming",
+    "planar",
+    "patches",
+    "overlaps",
+    "depthwise",
+    "winograd",
+    "winograd, streaming",
+)
 EVERY_KERNEL = {
     *((grad, kernel) for grad in ("forward", "input") for kernel in GATHERS),
     *(("weight", kernel) for kernel in ("dense", "unfolded", "planar", "depthwise", "winograd")),
@@ -31,6 +40,9 @@ def test_random_cases_reach_every_kernel(dims):
         ran |= check_all_kernels(random_case(seed, dims, channels=channels))
     heavy = (150, 130, *{1: (4,), 2: (3, 2), 3: (2, 2, 3)}[dims])
     ran |= check_all_kernels(Case((2, 130, *(6,) * dims), heavy, padding=1))
+    for transposed in (False, True):
+        patches = (2, 5 if transposed else 3, *(4,) * dims), (5, 3, *(4,) * dims)
+        ran |= check_all_kernels(Case(*patches, stride=4, transposed=transposed))
     assert ran == EVERY_KERNEL
 
 
@@ -79,6 +91,28 @@ def test_winograd_tiles_for_each_stride_and_padding(last):
                 assert ("input", "winograd") in ran
 
 
+def test_windows_that_tile_the_image():
+    rng = random.Random(0)
+    for _ in range(40):
+        taps = [rng.choice((1, 2, 3, 4, 9)) for _ in range(rng.randint(0, 2))]
+        taps.insert(rng.randint(0, len(taps)), rng.choice((2, 5, 8)))
+        sizes = [rng.randint(1, 4) for _ in taps]
+        groups, thin, wide = rng.choice((1, 1, 3)), rng.randint(1, 5), rng.choice((1, 7, 16, 260))
+        transposed = rng.random() < 0.5
+        image = sizes if transposed else [n * k for n, k in zip(sizes, taps, strict=True)]
+        case = Case(
+            (2, groups * (wide if transposed else thin), *image),
+            (groups * wide, thin, *taps),
+            stride=tuple(taps),
+            groups=groups,
+            transposed=transposed,
+            last=tuple(rng.random() < 0.5 for _ in range(3)),
+        )
+        assert ("forward" if transposed else "input", "patches") in check_all_kernels(
+            case, threads=3
+        )
+
+
 LARGE = {
     "dense": Case((2, 48, 50, 70), (32, 48, 3, 3), padding=1),
     "pointwise": Case((3, 96, 40, 60), (80, 96, 1, 1)),
@@ -95,6 +129,8 @@ LARGE = {
     "stem": Case((2, 3, 150, 170), (40, 3, 7, 7), stride=2, padding=3),
     "head": Case((1, 40, 20, 30, 40), (2, 40, 3, 3, 3), padding=1),
     "very long kernel": Case((1, 2, 9, 1100), (2, 1, 5, 1000), groups=2),
+    "frames": Case((2, 2, 9000), (40, 1, 300), stride=70, padding=100, groups=2),
+    "frames with gaps": Case((2, 20, 9, 40), (20, 3, 5, 11), (2, 13), (4, 3), transposed=True),
     "patches": Case((2, 3, 96, 96), (24, 3, 16, 16), stride=16),
     "groups": Case((2, 96, 50, 60), (96, 4, 3, 3), padding=1, groups=24),
     "depthwise": Case((2, 48, 90, 100), (48, 1, 3, 3), padding=1, groups=48),

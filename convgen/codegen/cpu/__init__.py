@@ -49,7 +49,7 @@ FAMILIES = (
     Family(
         "gather",
         results=("g", "x"),
-        engines=("dense", "planar", "depthwise", "winograd"),
+        engines=("dense", "planar", "patches", "overlaps", "depthwise", "winograd"),
         register_code=("slides",),
         support=("gather/results", "gather/panels", "gather/fold"),
         transforms=("spread_source", "spread_filter", "collect_result"),

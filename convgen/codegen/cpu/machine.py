@@ -93,5 +93,5 @@ class Machine:
     @property
     def dot_tiles(self) -> tuple[Tile, ...]:
         """The planar weight gradient's tiles, by rising row count."""
-        columns = (9, 9, 6, 6) if self._roomy else (9, 5, 3)
+        columns = (9, 9, 6, 6) if self._roomy else (9, 5, 3, 3)
         return tuple(Tile(rows + 1, count) for rows, count in enumerate(columns))

@@ -36,6 +36,8 @@
 #include "gather/fold.h"
 #include "gather/dense.h"
 #include "gather/planar.h"
+#include "gather/patches.h"
+#include "gather/overlaps.h"
 #include "gather/depthwise.h"
 #include "gather/passes.h"
 

@@ -7,7 +7,7 @@ enum move_flags {
     PADDED = 1,    /* the buffer's rows end in spare lanes, which a load may fill with zeros */
     OWNS_GAPS = 2, /* no other task touches the elements that the array's rows skip */
 };
-enum { MAX_LOOPS = AXES + 4, STRETCH = 1024 };
+enum { MAX_LOOPS = 2 * AXES + 2, STRETCH = 1024 };
 
 typedef struct mover {
     int mode, padded;

@@ -208,6 +208,11 @@ ROUTINE void move_window(int mode, const tensor *t, const window *w, int64_t cha
     /* A task has both phases of its positions, and both channels of its groups. */
     const int owns_gaps = t->last ? t->channel_stride == 2 : w->axes[DIMS].step == 2 && w->axes[DIMS].pieces == 2;
     const int flags = (w->padded ? PADDED : 0) | (owns_gaps ? OWNS_GAPS : 0);
+    /* The margins of short planar rows are slivers, so it is quicker to clear everything. */
+    if (mode == LOAD_WITH_ZEROS && w->channel_pitch > 1 && w->axes[DIMS].count <= 4 * LANES) {
+        clear(buffer, channels * w->channel_pitch);
+        mode = LOAD;
+    }
     do {
         loop loops[AXES + 1];
         int64_t from = channel * t->channel_stride;

@@ -22,6 +22,7 @@ INLINE vec load(const real *from) { return *(const unaligned_vec *)from; }
 INLINE void store(real *to, vec value) { *(unaligned_vec *)to = value; }
 INLINE vec splat(real value) { return value - (vec){0}; }
 INLINE mask first_lanes(int count) { return (mask)((mask){0, 1, 2, 3, 4, 5, 6, 7} < count); }
+INLINE void add_lanes(real *to, vec value, mask lanes) { store(to, load(to) + (vec)((mask)value & lanes)); }
 
 /* Stops the compiler from reading a value from memory again at each of its uses. */
 INLINE vec in_register(vec value)

@@ -12,6 +12,7 @@ typedef struct dense_layout {
     window source, result;
     panels panels;
     int source_in_place, result_in_place, long_sums, streams;
+    int along_taps; /* a channels-first source has so few channels that the taps make longer runs */
     int64_t tap_pitch, panel_size;
     int64_t source_at, result_at, high_at, weights_at, rows_at, runs_at, size;
 } dense_layout;
@@ -29,7 +30,8 @@ ROUTINE void lay_dense(dense_layout *d, const layer *l, const schedule *s)
     shape_box(&d->result, s->box);
     lay_channels_last(&d->result, round_up(d->panels.width, LANES));
     const tensor *source = source_of(l);
-    d->source_in_place = usable_in_place(source)
+    d->along_taps = !source->last && is_wide(source->data) && !l->adjoint && l->axes[DIMS].taps >= 2 * depth;
+    d->source_in_place = usable_in_place(source) || d->along_taps
         || (is_wide(source->data) && is_pointwise(l) && !crowds_cache(source->channel_stride) && !worth_transposing(d->panels.span));
     d->result_in_place = writes_in_place(l, result_of(l)->channels);
     d->long_sums = l->taps * depth > BLOCK * CARRY_EVERY;
@@ -72,6 +74,9 @@ static estimate measure_dense(const layer *l, const schedule *s)
         const double kinds = (double)count_phases(l, a, s->box[a]) + borders * share / (l->adjoint ? 1 : (double)l->axes[a].stride);
         regions *= kinds < (double)s->box[a] ? kinds : (double)s->box[a];
         inside *= share_inside(&l->axes[a]);
+        /* Without padding, the adjoint's results near the borders find only some of their taps. */
+        if (l->adjoint)
+            inside *= (double)(l->axes[a].g_size * l->axes[a].stride) / (double)l->axes[a].x_size;
     }
     const int64_t rows = 1 + (int64_t)((double)d.result.positions / regions);
     const double tiles = (double)d.result.positions / (double)min_int(rows, 6);
@@ -137,7 +142,7 @@ ROUTINE void walk_regions(dense_walk *w, int a, int64_t taps, int64_t source, in
             const int64_t next = s.taps > 1 ? locate_tap(&d->source, l, a, s.first, s.tap + s.tap_step) : at;
             const int64_t row_step = s.taps && s.count > 1 ? source_step(&d->source, l, a) : 0;
             w->rows[a] = (loop){s.count, row_step, s.count > 1 ? s.step * d->result.axes[a].pitch : 0};
-            w->terms[a] = (loop){s.taps, next - at, s.taps > 1 ? s.tap_step * taps * d->tap_pitch : 0};
+            w->terms[a + d->along_taps] = (loop){s.taps, next - at, s.taps > 1 ? s.tap_step * taps * d->tap_pitch : 0};
             walk_regions(w, a + 1, taps, source + at, weight + (s.taps ? s.tap * taps * d->tap_pitch : 0),
                 result + locate(&d->result.axes[a], 0, s.first));
         }
@@ -159,7 +164,7 @@ ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
         lay_in_place(&d.result, result);
     else
         aim_box(&d.result, b->first, b->count);
-    w.terms[AXES] = (loop){source->channels, d.source.channel_pitch, d.panels.width};
+    w.terms[d.along_taps ? 0 : AXES] = (loop){source->channels, d.source.channel_pitch, d.panels.width};
 
     const int64_t first = first_panel(&d.panels, j->schedule, b);
     for (int64_t panel = first; panel < first + d.panels.each; panel++) {

@@ -5,6 +5,8 @@ static const engine *const engines[] = {
     &dense,
     &dense_streaming,
     &planar,
+    &patches,
+    &overlaps,
     &depthwise,
     NULL,
 };

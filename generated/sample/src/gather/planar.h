@@ -105,7 +105,7 @@ static estimate measure_planar(const layer *l, const schedule *s)
         .cost = (double)groups * planes * plane + (double)loads * phases * 250 * AXES + 2000
             + (double)loads * access_cost(source, &p.source, groups * p.depth, lies_planar(l, source, s->box))
             + access_cost(result, &p.result, groups * p.rows, lies_planar(l, result, s->box)),
-        .fill = (double)(p.high_at - p.source_at) / CACHE,
+        .fill = (double)(p.high_at - p.source_at + p.result.size) / CACHE,
         .scratch = p.size,
         .shared = NARROW ? round_up(l->weights, LINE) : 0,
     };
@@ -123,6 +123,19 @@ ROUTINE void shift_rows(const planar_layout *p, const product *sum, const real *
                 total += load(spread + t * p->spread_pitch + i + shifts[t].a);
             store(result, sum->start ? total : load(result) + total);
         }
+}
+
+/* Joins runs of one term that follow each other at the steps of the first two. */
+ROUTINE void join_terms(product *p, loop *runs)
+{
+    p->a_step = runs[1].a - runs[0].a;
+    p->b_step = runs[1].b - runs[0].b;
+    for (const loop *next = runs + 1; next != p->runs_end; next++)
+        if (p->b_step != 0 && next->a == runs->a + runs->count * p->a_step && next->b == runs->b + runs->count * p->b_step)
+            runs->count++;
+        else
+            *++runs = *next;
+    p->runs_end = runs + 1;
 }
 
 /* Adds `depth` source channels to every group and plane of one phase. */
@@ -151,6 +164,8 @@ ROUTINE void multiply_planes(job *j, const planar_layout *p, const box *b, const
         *run = (loop){run->count, run->b, run->a};
     sum.runs = runs;
     sum.runs_end = runs + count;
+    if (depth == 1 && count > 1)
+        join_terms(&sum, runs);
 
     int64_t weight_rows[MAX_PLANAR_ROWS], result_rows[MAX_PLANAR_ROWS];
     const int64_t channels = planar_rows(l, b->first[PLANAR_ROWS], b->count[PLANAR_ROWS]).count;
