@@ -49,8 +49,15 @@ def plan_of(conv, case, grad, threads=None, **options):
 
     `options` are `per_sample`, `accumulate`, and `device` for a CUDA library.
     """
-    orders = dict(zip(("input_last", "weight_last", "output_last"), case.last, strict=True))
     shapes = (tuple(case.input), tuple(case.weight))
+    output = conv.output_shape(*shapes, output_size=case.output_size)
+    # An array that is in both orders at once counts as channels-first, as it does in a call.
+    orders = {
+        f"{name}_last": last and shape[-case.dims - 1] > 1 and max(shape[-case.dims :]) > 1
+        for name, last, shape in zip(
+            ("input", "weight", "output"), case.last, (*shapes, output), strict=True
+        )
+    }
     options |= {"output_size": case.output_size, **orders}
     return conv._kernels([grad], *shapes, case.dtype, **options)[0].plan(threads)
 
