@@ -93,9 +93,9 @@ static estimate measure_planar(const layer *l, const schedule *s)
     const int64_t vectors = vectors_of((last[-1].count - 1) * last[-1].pitch + last->count);
     const double planes = (double)p.result.positions / (double)(last[-1].count * last->count);
     const double terms = taps_per_result(l) * (double)source->channels;
-    /* Most loads straddle two cache lines. */
+    /* Most loads straddle two cache lines, and each tap starts a new run of terms. */
     const int64_t spread = p.spread_pitch ? row_taps(l) : 1, rows = p.rows * spread;
-    const double term = term_cost(rows, vectors) + 0.6 / (double)rows;
+    const double term = term_cost(rows, vectors) + 0.6 / (double)rows + 0.5 / (double)p.depth;
     const double plane = (double)(p.rows * vectors) * (terms * term + TILE_COST * (double)(loads * spread))
         + (double)loads * (150 + 4 * taps_per_result(l) + (double)vectors * (4 + taps_per_result(l) / 2));
     double phases = 1;
