@@ -15,10 +15,9 @@ ROUTINE void lay_overlaps(overlaps_layout *o, const layer *l, const schedule *s)
     shape_box(&o->sums, s->box);
     for (int a = AXES; a-- > 0;) {
         const form_axis *x = &l->axes[a];
-        const int64_t covered = input_position(x->g_size - 1, x->taps - 1, x->stride, 1, 0) + 1;
         sources[a] = min_int(x->g_size, last_output(s->box[a] + x->taps - 2, 0, x->stride, 1, 0) + 1);
         o->sums.axes[a].pitch = size;
-        size *= min_int(s->box[a] + 2 * (x->taps - 1), max_int(x->x_size + x->pad_before, covered));
+        size *= min_int(s->box[a] + 2 * (x->taps - 1), max_int(x->x_size + x->pad_before, covered_size(x)));
     }
     o->sums.channel_pitch = slabs_are_channels(l) ? size : 1;
     o->sums.size = (slabs_are_channels(l) ? l->x.channels * size : size) + LANES;

@@ -18,6 +18,9 @@ INLINE int makes_patches(const layer *l)
     return l->adjoint && l->taps > 1 && l->g.channels > 0 && l->g.channels <= BLOCK * CARRY_EVERY / 4;
 }
 
+/* How far the windows of an undilated axis reach, from the start of its padding. */
+INLINE int64_t covered_size(const form_axis *x) { return input_position(x->g_size - 1, x->taps - 1, x->stride, 1, 0) + 1; }
+
 /* For boxes of at most `sources` positions of g. */
 ROUTINE void lay_patches(patches_layout *p, const layer *l, const schedule *s, const int64_t *sources)
 {
@@ -39,7 +42,7 @@ static const char *outline_patches(const layer *l, schedule *s)
     if (l->x.channels > 16 && l->g.positions > l->g.size[0])
         return "the channels fill vectors";
     for (const form_axis *x = l->axes; x != l->axes + AXES; x++)
-        if ((x->stride != x->taps && x->g_size > 1) || x->dilation > 1 || x->pad_before > 0 || x->x_size != x->g_size * x->taps)
+        if ((x->stride != x->taps && x->g_size > 1) || x->dilation > 1 || x->pad_before > 0 || x->x_size != covered_size(x))
             return "the windows do not tile the image";
     grid_of_positions(s, &l->g);
     add_dimension(s, l->groups, 1);
