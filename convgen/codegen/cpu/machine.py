@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from convgen.isa import Isa
@@ -65,14 +66,22 @@ class Machine:
     @property
     def many_rows(self) -> int:
         """From this many rows on, the tallest tile comes next."""
-        return max(heights[0] for heights in self.tile_heights.values()) + 1
+        return 3 * self.tile_heights[self.panel_vectors][0] + 3
 
     def next_height(self, width: int, left: int) -> int:
-        """The tile that takes the next of `left` rows. Two middling ones beat a sliver."""
+        """The tile that takes the next of `left` rows. Several middling ones beat a sliver."""
         heights = self.tile_heights[width]
-        if heights[0] < left < self.many_rows:
-            left = (left + 1) // 2
-        return next(height for height in heights if height <= left)
+        tiles = math.ceil(left / heights[0])
+        even = math.ceil(left / tiles)
+        if left >= self.many_rows or (even not in heights and tiles > 2):
+            return heights[0]
+        return next(height for height in heights if height <= even)
+
+    def terms_per_turn(self, height: int, width: int) -> int:
+        """How far a tile's loop is unrolled. Its own instructions take slots from the arithmetic,
+        most of all on a core that runs two threads."""
+        main = self.tile_heights[self.panel_vectors][0] * self.panel_vectors
+        return 48 // main if 3 * height * width >= 2 * main and width > 1 else 1
 
     def tap_blocks(self, widest: int = 7) -> list[Tile]:
         """The blocks of taps that the depthwise kernels hold in registers, by rising width.

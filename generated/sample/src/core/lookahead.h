@@ -4,11 +4,11 @@
 enum { MAX_LINES = 12288 };
 
 /* In multiply-adds. With longer intervals the branch that fetches would be mispredicted. */
-enum { LONGEST_INTERVAL = 192 };
+enum { LONGEST_INTERVAL = 768 };
 
 typedef struct lookahead {
     fetcher fetcher;
-    const void **lines; /* room for MAX_LINES and a vector more; NULL switches it off */
+    const void **lines; /* room for MAX_LINES and a line more; NULL switches it off */
 } lookahead;
 
 INLINE void forget_lines(lookahead *ahead) { ahead->fetcher.next = ahead->fetcher.end = ahead->lines; }
@@ -18,9 +18,9 @@ INLINE void forget_lines(lookahead *ahead) { ahead->fetcher.next = ahead->fetche
 ROUTINE void pace_lines(lookahead *ahead, double work)
 {
     fetcher *const f = &ahead->fetcher;
-    if (f->next == f->end)
+    if (f->next >= f->end)
         return;
-    const double interval = work / (double)(f->end - f->next);
+    const double interval = BURST * work / (double)(f->end - f->next);
     f->interval = interval < LONGEST_INTERVAL ? 1 + (int64_t)interval : LONGEST_INTERVAL;
     f->wait = 0;
 }
@@ -60,7 +60,7 @@ ROUTINE void expect(lookahead *ahead, place array, loop *given, int n)
         given[i].b = given[i].a;
     if (!ahead->lines || (n = sort_loops(loops, given, n, LOAD)) <= 0)
         return;
-    if (ahead->fetcher.next == ahead->fetcher.end)
+    if (ahead->fetcher.next >= ahead->fetcher.end)
         forget_lines(ahead);
     int64_t length = 1;
     for (; n > 0 && loops[n - 1].a < length + LINE; n--)

@@ -16,8 +16,9 @@ ROUTINE void sweep(const product *whole, const row_list *rows, int64_t vectors, 
         const int64_t width = wide ? 2 * PANEL_VECTORS : min_int(vectors == PANEL_VECTORS + 1 ? vectors / 2 + 1 : vectors, PANEL_VECTORS);
         for (int64_t r = 0; r < rows->count;) {
             const struct tile_shape *shape = &tile_shapes[width][min_int(rows->count - r, MANY_ROWS)];
-            shape->kernel(&p, rows->a + r, rows->c + r, &ahead->fetcher);
-            r += shape->rows;
+            const int64_t tiles = rows->count - r > MANY_ROWS ? 1 + (rows->count - r - MANY_ROWS) / shape->rows : 1;
+            shape->kernel(&p, rows->a + r, rows->c + r, tiles, &ahead->fetcher);
+            r += tiles * shape->rows;
         }
         p.b += width * LANES;
         p.c += width * LANES;

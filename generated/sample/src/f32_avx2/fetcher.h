@@ -1,29 +1,34 @@
-/* Cache lines that a kernel fetches on the side: one for each `interval` multiply-adds. */
+/* Cache lines that a kernel fetches on the side: a burst for each `interval` multiply-adds. Taken
+ * singly, the branch that fetches them would cost as much as it saves. */
+
+enum { BURST = 4 };
 
 typedef struct fetcher {
-    const void **next, **end;
+    const void **next, **end; /* a burst may read past the end, where any value is harmless */
     int64_t wait, interval;
 } fetcher;
 
-INLINE void fetch(const void *line) { __builtin_prefetch(line, 0, 2); }
-
-/* Fetches one line, and returns how long to wait for the next. */
+/* Fetches one burst, and returns how long to wait for the next. */
 INLINE int64_t fetch_next(fetcher *f)
 {
-    if (f->next == f->end)
+    const void **const lines = f->next;
+    if (lines >= f->end)
         return INT32_MAX;
-    fetch(*f->next++);
+#pragma GCC unroll 4
+    for (int i = 0; i < BURST; i++)
+        __builtin_prefetch(lines[i], 0, 2);
+    f->next = lines + BURST;
     return f->interval;
 }
 
-/* Counts `work` multiply-adds in a kernel's own copy of the wait, and fetches one line at most. */
+/* Counts `work` multiply-adds in a kernel's own copy of the wait, and fetches one burst at most. */
 INLINE void tick(fetcher *f, int64_t *wait, int work)
 {
     if (__builtin_expect((*wait -= work) < 0, 0))
         *wait = fetch_next(f);
 }
 
-/* The same for kernels that need several lines in that time. */
+/* The same for kernels that need several bursts in that time. */
 INLINE void catch_up(fetcher *f, int work)
 {
     int64_t wait = f->wait - work;

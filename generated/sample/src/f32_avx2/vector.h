@@ -31,6 +31,13 @@ INLINE vec in_register(vec value)
     return value;
 }
 
+/* sum + a*b, in the register of `sum`. Left to itself, gcc moves unrolled sums around and spills them. */
+INLINE vec add_product(vec sum, vec a, vec b)
+{
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
 /* Stops the compiler from deriving a pointer or an index from others, which takes more registers
  * or more instructions. */
 INLINE const real *opaque(const real *pointer)

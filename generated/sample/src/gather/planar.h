@@ -14,8 +14,9 @@ typedef struct planar_layout {
     int64_t depth; /* source channels of one group that are loaded at a time */
     int64_t rows;  /* result channels of one group that a box has */
     int64_t spread_pitch; /* if not 0, taps become rows, which are this far apart */
+    int64_t weight_pitch; /* if not 0, each row's weights are copied side by side, and are this far apart */
     int long_sums;
-    int64_t source_at, result_at, spread_at, high_at, runs_at, size;
+    int64_t source_at, result_at, weights_at, spread_at, high_at, runs_at, size;
 } planar_layout;
 
 INLINE int64_t row_taps(const layer *l) { return pieces_of(l->axes[DIMS].taps, l->axes[DIMS].stride); }
@@ -65,6 +66,9 @@ ROUTINE void lay_planar_gather(planar_layout *p, const layer *l, const schedule 
     p->source_at = reserve(&p->size, p->source.size);
     p->result_at = reserve(&p->size, p->result.size);
     const int64_t plane = p->result.axes[DIMS - 1].count * width;
+    const int columnwise = l->adjoint && l->taps == 1 && !takes_whole_groups(l) && l->w_g_stride >= 4 * LINE;
+    p->weight_pitch = columnwise && worth_transposing(p->result.positions) ? row_pitch(p->depth) : 0;
+    p->weights_at = reserve(&p->size, p->rows * p->weight_pitch);
     p->spread_pitch = taps_become_rows(l, p->depth) ? odd_lines(plane + MAX_ROW_TAPS + 2 * LANES) : 0;
     const int64_t spread = p->rows * row_taps(l) * p->spread_pitch;
     p->spread_at = reserve(&p->size, spread);
@@ -172,7 +176,7 @@ ROUTINE void multiply_planes(job *j, const planar_layout *p, const box *b, const
     const row_list rows = {channels * taps, weight_rows, result_rows};
     for (int64_t c = 0, r = 0; c < channels; c++)
         for (int64_t t = 0; t < taps; t++, r++) {
-            rows.a[r] = c * (l->adjoint ? l->w_x_stride : l->w_g_stride) + shifts[t].b;
+            rows.a[r] = c * (p->weight_pitch ? p->weight_pitch : l->adjoint ? l->w_x_stride : l->w_g_stride) + shifts[t].b;
             rows.c[r] = r * (spreads ? p->spread_pitch : p->result.channel_pitch);
         }
     const int64_t length = (phases[DIMS - 1].count - 1) * p->source.axes[DIMS - 1].pitch + phases[DIMS].count;
@@ -254,6 +258,11 @@ static void run_planar(job *j, const box *b)
             sum.b = open_window(source, &p.source, source_in_place, read.first + first, groups * depth, scratch + p.source_at);
         }
         sum.b_step = p.source.channel_pitch;
+        if (p.weight_pitch) {
+            const weight_block block = { {group, 1, 0}, {first, depth, 1}, {row, written.count, p.weight_pitch}, all_taps(l, 0), 1};
+            move_weights(LOAD, l, l->w, &block, scratch + p.weights_at);
+            sum.a = scratch + p.weights_at, sum.a_step = 1;
+        }
         do
             multiply_planes(j, &p, b, index, sum, depth);
         while (next_index(index, phases, AXES));
