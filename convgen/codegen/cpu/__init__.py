@@ -86,7 +86,7 @@ def _shared_files(spec: Spec, family: Family) -> dict[str, str]:
         files["winograd/errors.h"] = render(
             "c/winograd/errors.h.j2", spec, magnifications=magnifications()
         )
-        for stem in ("tiling", "boxes"):
+        for stem in ("tiling", "boxes", "sharing"):
             files[f"winograd/{stem}.h"] = render(
                 f"c/winograd/{stem}.h.j2", spec, outputs=OUTPUTS, taps=TAPS
             )

@@ -96,8 +96,8 @@ ROUTINE int choose_nothing(const form *f, sample_plan *plan)
 }
 
 /* Gives a schedule as many of the threads as its work and the scratch bound allow. Dimensions from
- * `from` on may be cut for them, and `extra` reals are shared besides the kernel's own. */
-ROUTINE int64_t share_out(const layer *l, schedule *s, int threads, int from, int64_t extra)
+ * `from` on may be cut for them. */
+ROUTINE int64_t share_out(const layer *l, schedule *s, int threads, int from)
 {
 #ifdef _OPENMP
     const double worthwhile = 1 + s->cost / WORK_PER_THREAD;
@@ -108,7 +108,7 @@ ROUTINE int64_t share_out(const layer *l, schedule *s, int threads, int from, in
     s->threads = 1;
 #endif
     feed_threads(l, s, from);
-    s->each.shared += extra;
+    s->each.shared += s->staged;
     const int64_t elements = l->x.positions * l->x.all_channels + l->g.positions * l->g.all_channels + l->weights;
     s->lines = elements > 1 * s->unfetched ? reals_for(MAX_LINES + LINE, sizeof(int64_t)) : 0;
     const int64_t excess = s->each.scratch + s->lines - THREAD_ALLOWANCE;

@@ -28,7 +28,8 @@ typedef struct schedule {
     int option[AXES]; /* the kernel's own choices */
     estimate each;
     double cost;
-    int64_t splits, tasks, samples; /* see weight/splits.h for the first and last */
+    int64_t tasks;
+    int64_t splits, samples, staged; /* see weight/splits.h */
     int64_t lines;                  /* reals for each thread's lookahead */
     int64_t unfetched;              /* for a layer of up to this many elements, lookahead does not pay */
     int threads;
@@ -56,8 +57,8 @@ typedef struct engine {
     estimate (*measure)(const layer *l, const schedule *s);
     /* Shapes and aims the windows that a box reads and writes. */
     void (*find_windows)(const layer *l, const schedule *s, const box *b, window *source, window *result);
+    void (*prepare)(const job *j); /* makes what all tasks share, if anything */
     /* A gather's parts. */
-    void (*prepare)(const job *j);
     void (*find_channels)(const layer *l, const schedule *s, const box *b, struct range *source, struct range *result);
     void (*run)(job *j, const box *b);
     /* A weight gradient's parts: the layout of a box's sums, and adding a box to them. The latter
@@ -220,7 +221,7 @@ ROUTINE int64_t count_tasks(const schedule *s)
 static double finish_time(const schedule *s)
 {
     const int64_t tasks = count_tasks(s);
-    return total_cost(s) / (double)tasks * ((double)pieces_of(tasks, s->threads) + 0.1);
+    return total_cost(s) / (double)tasks * ((double)pieces_of(tasks, s->threads) + 0.3);
 }
 
 /* Cuts on, from dimension `from`, while that brings the end nearer. */

@@ -40,9 +40,9 @@ static int plan_pass(pass *p, const form *f, int threads, sample_plan *plan)
         refit(l, &p->chosen);
         refit(l, &p->exact);
     }
-    int64_t reals = share_out(l, &p->chosen, threads, 0, 0);
+    int64_t reals = share_out(l, &p->chosen, threads, 0);
     if (p->exact.engine)
-        reals = max_int(reals, share_out(l, &p->exact, p->chosen.threads, p->exact.dims, 0));
+        reals = max_int(reals, share_out(l, &p->exact, p->chosen.threads, p->exact.dims));
     plan->workspace = workspace_bytes(p, reals);
     plan->tasks = p->chosen.tasks;
     return SAMPLE_OK;
