@@ -22,12 +22,15 @@ HEADERS = \
     src/core/move.h \
     src/core/multiply.h \
     src/core/phases.h \
+    src/core/regions.h \
     src/core/schedule.h \
+    src/core/strips.h \
     src/core/sums.h \
     src/core/window.h \
     src/f32_avx2/elements.h \
     src/f32_avx2/fetcher.h \
     src/f32_avx2/slides.h \
+    src/f32_avx2/stencils.h \
     src/f32_avx2/tiles.h \
     src/f32_avx2/transpose.h \
     src/f32_avx2/vector.h \
@@ -41,6 +44,7 @@ HEADERS = \
     src/gather/patches.h \
     src/gather/planar.h \
     src/gather/results.h \
+    src/gather/stencil.h \
     src/geometry.h \
     src/relations.h
 

@@ -1,6 +1,7 @@
 """Each kernel against the reference, whether or not the planner would pick it."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -17,12 +18,14 @@ GATHERS = (
     "patches",
     "overlaps",
     "depthwise",
+    "stencil",
     "winograd",
     "winograd, streaming",
 )
+WEIGHT_KERNELS = ("dense", "unfolded", "planar", "depthwise", "stencil", "winograd")
 EVERY_KERNEL = {
     *((grad, kernel) for grad in ("forward", "input") for kernel in GATHERS),
-    *(("weight", kernel) for kernel in ("dense", "unfolded", "planar", "depthwise", "winograd")),
+    *(("weight", kernel) for kernel in WEIGHT_KERNELS),
 }
 ORDERS = pytest.mark.parametrize("last", [(False,) * 3, (True,) * 3], ids=["first", "last"])
 MACHINE = Machine("float32", host.best_isa())
@@ -43,6 +46,8 @@ def test_random_cases_reach_every_kernel(dims):
     for transposed in (False, True):
         patches = (2, 5 if transposed else 3, *(4,) * dims), (5, 3, *(4,) * dims)
         ran |= check_all_kernels(Case(*patches, stride=4, transposed=transposed))
+    depthwise = (2, 40, *(5,) * dims), (40, 1, *(3,) * dims)
+    ran |= check_all_kernels(Case(*depthwise, padding=1, groups=40))
     assert ran == EVERY_KERNEL
 
 
@@ -63,9 +68,10 @@ def test_channel_counts_around_vectors_and_panels(last):
 @ORDERS
 def test_every_tile_of_the_micro_kernel(last):
     for width in MACHINE.tile_heights:
-        for rows in range(1, MACHINE.many_rows + 2):
+        for rows in range(1, MACHINE.many_rows + 10):
             channels = width * MACHINE.lanes
-            check_all_kernels(Case((1, 3, rows), (channels, 3, 1), last=last))
+            terms = 1 + rows % 11  # whole turns of an unrolled loop, and what is left after them
+            check_all_kernels(Case((1, terms, rows), (channels, terms, 1), last=last))
             check_all_kernels(Case((1, rows, channels), (2, rows, 1), last=last))
 
 
@@ -78,6 +84,16 @@ def test_depthwise_blocks_of_every_shape(last, stride):
             groups = (2 * MACHINE.lanes, MACHINE.lanes + 1)[(rows + taps) % 2]
             shapes = (1, groups, 4, next(sizes) * stride), (groups, 1, rows, taps)
             check_all_kernels(Case(*shapes, (1, stride), "same", groups=groups, last=last))
+
+
+def test_stencils_of_any_geometry_and_group_count():
+    counts = itertools.cycle(around(*(n * MACHINE.lanes for n in (3, 4, 9))))
+    for seed, groups in zip(range(45), counts, strict=False):
+        drawn = random_case(seed, 1 + seed % 3)
+        taps, dims = drawn.weight[2:], drawn.dims
+        shapes = {"input": (2, groups, *drawn.input[-dims:]), "weight": (groups, 1, *taps)}
+        ran = check_all_kernels(Case(**vars(drawn) | shapes | {"groups": groups}), threads=3)
+        assert (("weight", "stencil") in ran) == (math.prod(taps) <= 49)
 
 
 @ORDERS
@@ -135,6 +151,9 @@ LARGE = {
     "groups": Case((2, 96, 50, 60), (96, 4, 3, 3), padding=1, groups=24),
     "depthwise": Case((2, 48, 90, 100), (48, 1, 3, 3), padding=1, groups=48),
     "depthwise, wide": Case((1, 300, 30, 40), (300, 1, 5, 5), stride=2, padding=2, groups=300),
+    "depthwise, dilated": Case((3, 70, 30, 33), (70, 1, 3, 5), (1, 2), 4, (3, 2), groups=70),
+    "depthwise, very wide": Case((2, 1030, 9, 12), (1030, 1, 3, 3), 2, 1, groups=1030),
+    "heavy, in groups": Case((5, 352, 9, 30), (352, 176, 2, 3), padding=2, dilation=2, groups=2),
     "depthwise, large": Case((1, 16, 40, 40), (16, 1, 19, 17), padding=8, groups=16),
     "reflected": Case((2, 16, 90, 110), (16, 16, 3, 3), padding=2, padding_mode="reflect"),
 }

@@ -16,9 +16,9 @@ def constant(shape, value, last, dtype="float32"):
 
 
 @pytest.mark.parametrize("last", [False, True])
-@pytest.mark.parametrize("channels, groups", [(1, 1), (2, 2), (8, 1)])
+@pytest.mark.parametrize("channels, groups", [(1, 1), (2, 2), (8, 1), (32, 32)])
 def test_a_weight_gradient_of_ten_million_terms(channels, groups, last):
-    size = 10_000_000 if channels < 8 else 2_000_000
+    size = min(10_000_000, 20_000_000 // channels)
     weight = (channels, channels // groups, 3)
     case = Case((1, channels, size + 2), weight, groups=groups, last=(last,) * 3)
     x, g = constant(case.input, 1, last), constant((1, channels, size), TERMS[0], last)
@@ -119,8 +119,9 @@ def test_a_long_sum_that_overflows_is_infinite_and_not_nan():
         Case((2, 20, 6, 7), (18, 20, 3, 3), padding=1),
         Case((2, 2, 7, 7), (3, 2, 3, 3), stride=2, padding=2),
         Case((2, 5, 6, 9), (5, 1, 3, 3), padding=(1, 0), groups=5),
+        Case((1, 35, 5, 6), (35, 1, 3, 3), stride=(1, 2), padding=1, groups=35, last=(True,) * 3),
     ],
-    ids=["dense", "thin", "depthwise"],
+    ids=["dense", "thin", "depthwise", "stencil"],
 )
 def test_a_direct_kernel_spreads_a_nan_only_to_what_it_touches(case, poison):
     reference = Reference(case)

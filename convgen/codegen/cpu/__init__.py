@@ -26,7 +26,9 @@ _CORE = (
     "multiply",
     "schedule",
     "phases",
+    "regions",
     "lanes",
+    "strips",
     "borders",
     "choose",
 )
@@ -49,16 +51,16 @@ FAMILIES = (
     Family(
         "gather",
         results=("g", "x"),
-        engines=("dense", "planar", "patches", "overlaps", "depthwise", "winograd"),
-        register_code=("slides",),
+        engines=("dense", "planar", "patches", "overlaps", "depthwise", "stencil", "winograd"),
+        register_code=("slides", "stencils"),
         support=("gather/results", "gather/panels", "gather/fold"),
         transforms=("spread_source", "spread_filter", "collect_result"),
     ),
     Family(
         "weight",
         results=("w", "bias"),
-        engines=("dense", "unfolded", "planar", "depthwise", "winograd", "bias"),
-        register_code=("tap_sums", "dots"),
+        engines=("dense", "unfolded", "planar", "depthwise", "stencil", "winograd", "bias"),
+        register_code=("tap_sums", "stencils", "dots"),
         support=("weight/splits",),
         transforms=("spread_source", "collect_filter", "spread_result"),
     ),
@@ -100,6 +102,7 @@ def _machine_files(spec: Spec, family: Family, machine: Machine) -> dict[str, st
     network, columns = shuffles.transposition(machine.lanes, part)
     values = {
         "machine": machine,
+        "family": family.name,
         "patterns": shuffles.patterns(machine.lanes, part),
         "network": network,
         "columns": columns,

@@ -83,6 +83,11 @@ class Machine:
         main = self.tile_heights[self.panel_vectors][0] * self.panel_vectors
         return 48 // main if 3 * height * width >= 2 * main and width > 1 else 1
 
+    @property
+    def stencil_rows(self) -> int:
+        """The stencil kernel's tallest tile. Each of its rows needs an address register."""
+        return 6
+
     def tap_blocks(self, widest: int = 7) -> list[Tile]:
         """The blocks of taps that the depthwise kernels hold in registers, by rising width.
 

@@ -20,6 +20,7 @@
 #include "f32_avx2/transpose.h"
 #include "f32_avx2/tiles.h"
 #include "f32_avx2/slides.h"
+#include "f32_avx2/stencils.h"
 #include "core/layer.h"
 #include "core/sums.h"
 #include "core/move.h"
@@ -28,7 +29,9 @@
 #include "core/multiply.h"
 #include "core/schedule.h"
 #include "core/phases.h"
+#include "core/regions.h"
 #include "core/lanes.h"
+#include "core/strips.h"
 #include "core/borders.h"
 #include "core/choose.h"
 #include "gather/results.h"
@@ -39,6 +42,7 @@
 #include "gather/patches.h"
 #include "gather/overlaps.h"
 #include "gather/depthwise.h"
+#include "gather/stencil.h"
 #include "gather/passes.h"
 
 /* Plan a pass, and run it unless `arrays` is NULL. */

@@ -15,9 +15,7 @@ ROUTINE const char *outline_lanes(const layer *l, schedule *s)
     if (l->axes[DIMS].stride > 64)
         return "the stride is too long";
     add_dimension(s, vectors_of(l->groups), l->x.last || l->g.last ? MAX_DEPTHWISE_VECTORS : 1);
-    /* With so little arithmetic, fetching is a large part of the work. The processor follows a few
-     * channels-first streams by itself. */
-    s->unfetched = LANES <= 8 && !l->x.last && !l->g.last ? INT64_MAX : 32 * CACHE;
+    s->unfetched = DEPTHWISE_FETCHES ? 32 * CACHE : INT64_MAX;
     return NULL;
 }
 
@@ -43,18 +41,25 @@ INLINE tensor one_of_each_group(tensor t, int64_t c)
 /* One operand's windows. */
 typedef struct lane_windows {
     window window;
-    int64_t plane, size; /* from one channel's window to the next; of them all */
+    int64_t plane, size; /* from one channel's window to the next; of their copy */
     int in_place;
 } lane_windows;
 
-/* Lays out windows that are already shaped, for a box of `groups` groups. */
-ROUTINE void lay_lanes(lane_windows *w, const tensor *t, const schedule *s, int64_t groups)
+/* Whether every box of `width` groups, the last too, has at least `least`. */
+INLINE int boxes_hold(int64_t groups, int64_t width, int64_t least) { return (groups - 1) % width + 1 >= least; }
+
+/* Lays out windows that are already shaped. Those that are `added_to` need a copy. */
+ROUTINE void lay_lanes(lane_windows *w, const tensor *t, const schedule *s, int added_to)
 {
     lay_channels_last(&w->window, row_pitch(s->box[DEPTHWISE_VECTOR] * LANES));
     w->plane = odd_lines(w->window.size);
-    w->size = t->channels * w->plane;
-    w->in_place = usable_in_place(t) && t->channels == 1 && groups >= LANES;
+    w->in_place = usable_in_place(t) && t->channels == 1 && !added_to
+        && boxes_hold(t->all_channels, s->box[DEPTHWISE_VECTOR] * LANES, LANES);
+    w->size = w->in_place ? 0 : t->channels * w->plane;
 }
+
+/* How much of the cache an operand needs. In place, a few rows at a time would do. */
+INLINE int64_t lanes_busy(const lane_windows *w) { return w->in_place ? w->plane / 4 : w->size; }
 
 /* Returns where the operand's first window is, having loaded it if need be. */
 ROUTINE const real *load_lanes(lane_windows *w, const tensor *t, struct range groups, real *buffer)

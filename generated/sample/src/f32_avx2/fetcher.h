@@ -28,9 +28,15 @@ INLINE void tick(fetcher *f, int64_t *wait, int work)
         *wait = fetch_next(f);
 }
 
-/* The same for kernels that need several bursts in that time. */
+/* The depthwise kernels have so little arithmetic that fetching costs them more than it saves,
+ * unless a transposition reads more streams than the processor can follow. */
+enum { DEPTHWISE_FETCHES = LANES > 8 };
+
+/* Their `tick`, which may take several bursts. */
 INLINE void catch_up(fetcher *f, int work)
 {
+    if (!DEPTHWISE_FETCHES)
+        return;
     int64_t wait = f->wait - work;
     while (wait < 0)
         wait += fetch_next(f);

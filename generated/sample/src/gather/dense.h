@@ -1,8 +1,5 @@
-/* The dense gather. A tile's rows are result positions, its columns result channels, and its terms
- * taps and source channels.
- *
- * A box of results is cut into regions in which the same taps miss the padding. So no padding is
- * ever stored or multiplied, and a channels-last source is read where it lies. */
+/* The dense gather. A tile's rows are the positions of a region, its columns result channels, and its
+ * terms taps and source channels. A channels-last source is read where it lies. */
 
 enum { DENSE_GROUP = AXES, PACK_ROWS = 128 };
 
@@ -66,24 +63,13 @@ static estimate measure_dense(const layer *l, const schedule *s)
     const double sums = (double)d.result.positions * (double)(d.panels.span / LANES) / panels;
     const double weights = (double)d.panel_size / LANES, groups = (double)s->box[DENSE_GROUP];
     d.source.together = d.result.together = s->box[DENSE_GROUP];
-    /* Near the borders each position has taps of its own, and some of those are skipped. */
-    double regions = 1, inside = 1;
-    for (int a = 1; a < AXES; a++) {
-        const double borders = (double)(l->axes[a].taps - 1) * (l->adjoint || l->axes[a].pad_before > 0);
-        const double share = (double)s->box[a] / (double)result->size[a];
-        const double kinds = (double)count_phases(l, a, s->box[a]) + borders * share / (l->adjoint ? 1 : (double)l->axes[a].stride);
-        regions *= kinds < (double)s->box[a] ? kinds : (double)s->box[a];
-        inside *= share_inside(&l->axes[a]);
-        /* Without padding, the adjoint's results near the borders find only some of their taps. */
-        if (l->adjoint)
-            inside *= (double)(l->axes[a].g_size * l->axes[a].stride) / (double)l->axes[a].x_size;
-    }
+    const double regions = typical_regions(l, s->box), inside = typical_taps(l) * (double)source->channels;
     const int64_t rows = 1 + (int64_t)((double)d.result.positions / regions);
     const double tiles = (double)d.result.positions / (double)min_int(rows, 6);
-    double panel = sums * (terms * inside * term_cost(rows, vectors) + TILE_COST * (1 + terms / BLOCK))
+    double panel = sums * (inside * term_cost(rows, vectors) + TILE_COST * (1 + terms / BLOCK))
         + tiles * (40 + 3 * taps_per_result(l)) + regions * (350 + 6 * taps_per_result(l)) + 1000;
     /* Each region reads its taps of the panel anew. */
-    panel += weights * (d.streams ? PACK_COST : 4) + regions * terms * inside * (double)vectors * (d.panel_size > CACHE ? 3 : 0.5);
+    panel += weights * (d.streams ? PACK_COST : 4) + regions * inside * (double)vectors * (d.panel_size > CACHE ? 3 : 0.5);
     panel += d.result_in_place ? traffic_cost(result, &d.result, min_int(d.panels.span, result->channels)) / panels / 2
                                : window_cost(result, &d.result, width);
     const double reading = access_cost(source, &d.source, source->channels, d.source_in_place);
@@ -99,54 +85,30 @@ static estimate measure_dense(const layer *l, const schedule *s)
     };
 }
 
-/* One task's way through the regions of its box. */
-typedef struct dense_walk {
+/* What the regions of one panel share. */
+typedef struct dense_task {
     job *job;
     const dense_layout *layout;
-    const box *box;
     product product;
     int64_t vectors;
-    loop rows[AXES], terms[AXES + 1];
-} dense_walk;
+} dense_task;
 
-ROUTINE void multiply_region(dense_walk *w, int64_t source, int64_t weight, int64_t result)
+static void multiply_region(const region_walk *w)
 {
-    const dense_layout *d = w->layout;
-    int64_t *const table = (int64_t *)(w->job->scratch + d->rows_at);
+    const dense_task *t = w->context;
+    const dense_layout *d = t->layout;
+    const region *r = &w->region;
+    real *const scratch = t->job->scratch;
+    int64_t *const table = (int64_t *)(scratch + d->rows_at);
     row_list rows = {0, table, table + volume_of(w->box->count, AXES)};
-    rows.count = list_offsets(w->rows, AXES, rows.a, rows.c);
-    product p = w->product;
-    p.a += source;
-    p.b += weight;
-    p.c += result;
-    set_terms(&p, (loop *)(w->job->scratch + d->runs_at), w->terms, AXES + 1);
-    multiply(&p, &rows, w->vectors, d->long_sums ? w->job->scratch + d->high_at : NULL, &w->job->ahead);
-}
-
-/* Visits the regions along axes a and later. `taps` is how many taps those axes have together. */
-ROUTINE void walk_regions(dense_walk *w, int a, int64_t taps, int64_t source, int64_t weight, int64_t result)
-{
-    if (a == AXES) {
-        multiply_region(w, source, weight, result);
-        return;
-    }
-    const layer *l = w->job->layer;
-    const dense_layout *d = w->layout;
-    const int64_t first = w->box->first[a], count = w->box->count[a];
-    taps /= l->axes[a].taps;
-    for (int64_t index = 0; index < count_phases(l, a, count); index++) {
-        segment phase = phase_from(l, a, first + index, first + count);
-        while (phase.count > 0) {
-            const segment s = take_segment(l, a, &phase);
-            const int64_t at = s.taps ? locate_tap(&d->source, l, a, s.first, s.tap) : 0;
-            const int64_t next = s.taps > 1 ? locate_tap(&d->source, l, a, s.first, s.tap + s.tap_step) : at;
-            const int64_t row_step = s.taps && s.count > 1 ? source_step(&d->source, l, a) : 0;
-            w->rows[a] = (loop){s.count, row_step, s.count > 1 ? s.step * d->result.axes[a].pitch : 0};
-            w->terms[a + d->along_taps] = (loop){s.taps, next - at, s.taps > 1 ? s.tap_step * taps * d->tap_pitch : 0};
-            walk_regions(w, a + 1, taps, source + at, weight + (s.taps ? s.tap * taps * d->tap_pitch : 0),
-                result + locate(&d->result.axes[a], 0, s.first));
-        }
-    }
+    rows.count = list_offsets(r->positions, AXES, rows.a, rows.c);
+    product p = t->product;
+    p.a += r->source, p.b += r->weight, p.c += r->result;
+    loop terms[AXES + 1];
+    memcpy(terms + d->along_taps, r->taps, sizeof r->taps);
+    terms[d->along_taps ? 0 : AXES] = (loop){source_of(w->layer)->channels, d->source.channel_pitch, d->panels.width};
+    set_terms(&p, (loop *)(scratch + d->runs_at), terms, AXES + 1);
+    multiply(&p, &rows, t->vectors, d->long_sums ? scratch + d->high_at : NULL, &t->job->ahead);
 }
 
 ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
@@ -155,16 +117,15 @@ ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
     const tensor *source = source_of(l), *result = result_of(l);
     real bias[2 * PANEL], *const scratch = j->scratch;
     dense_layout d;
-    dense_walk w = {.job = j, .layout = &d, .box = b, .product.start = bias};
+    dense_task t = {.job = j, .layout = &d, .product.start = bias};
     lay_dense(&d, l, j->schedule);
 
     aim_source(&d.source, l, b->first);
-    w.product.a = open_window(source, &d.source, d.source_in_place, group * source->channels, source->channels, scratch + d.source_at);
+    t.product.a = open_window(source, &d.source, d.source_in_place, group * source->channels, source->channels, scratch + d.source_at);
     if (d.result_in_place)
         lay_in_place(&d.result, result);
     else
         aim_box(&d.result, b->first, b->count);
-    w.terms[d.along_taps ? 0 : AXES] = (loop){source->channels, d.source.channel_pitch, d.panels.width};
 
     const int64_t first = first_panel(&d.panels, j->schedule, b);
     for (int64_t panel = first; panel < first + d.panels.each; panel++) {
@@ -180,12 +141,12 @@ ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
             pace_lines(&j->ahead, j->schedule->each.cost / (double)(2 * d.panels.each));
         }
         load_bias(l, channel, channels.count, 1, bias);
-        w.vectors = vectors_of(channels.count);
-        w.product.b = d.streams ? scratch + d.weights_at : j->shared + (group * d.panels.count + panel) * d.panel_size;
-        w.product.c = d.result_in_place ? (real *)result->data.at + channel : scratch + d.result_at;
-        walk_regions(&w, 0, l->taps, 0, 0, 0);
+        t.vectors = vectors_of(channels.count);
+        t.product.b = d.streams ? scratch + d.weights_at : j->shared + (group * d.panels.count + panel) * d.panel_size;
+        t.product.c = d.result_in_place ? (real *)result->data.at + channel : scratch + d.result_at;
+        walk_regions(l, b, &d.source, &d.result, d.tap_pitch, multiply_region, &t);
         if (!d.result_in_place)
-            move_window(store_mode(l), result, &d.result, channel, channels.count, w.product.c);
+            move_window(store_mode(l), result, &d.result, channel, channels.count, t.product.c);
     }
 }
 

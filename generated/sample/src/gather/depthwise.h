@@ -7,20 +7,19 @@ typedef struct depthwise_layout {
     int64_t source_at, result_at, weights_at, runs_at, chunks_at, size;
 } depthwise_layout;
 
-ROUTINE void lay_depthwise(depthwise_layout *d, const layer *l, const schedule *s, int64_t groups)
+ROUTINE void lay_depthwise(depthwise_layout *d, const layer *l, const schedule *s)
 {
     const form_axis *last = &l->axes[DIMS];
     d->width = s->box[DEPTHWISE_VECTOR] * LANES;
     d->terms = l->taps * source_of(l)->channels;
     shape_source(&d->source.window, l, s->box, AS_IT_LIES);
     keep_sliding(&d->source.window, l, s);
-    lay_lanes(&d->source, source_of(l), s, groups);
+    lay_lanes(&d->source, source_of(l), s, 0);
     shape_box(&d->result.window, s->box);
-    lay_lanes(&d->result, result_of(l), s, groups);
-    d->result.in_place &= !l->accumulate;
+    lay_lanes(&d->result, result_of(l), s, l->accumulate);
     d->size = 0;
     d->source_at = reserve(&d->size, d->source.size);
-    d->result_at = reserve(&d->size, d->result.plane);
+    d->result_at = reserve(&d->size, d->result.in_place ? 0 : d->result.plane);
     d->weights_at = reserve(&d->size, d->terms * d->width);
     d->runs_at = reserve(&d->size, reals_for(d->terms, sizeof(loop)));
     d->chunks_at = reserve(&d->size, reals_for(last->taps, sizeof(chunk)));
@@ -49,13 +48,13 @@ static estimate measure_depthwise(const layer *l, const schedule *s)
 {
     const int64_t vectors = s->box[DEPTHWISE_VECTOR], groups = min_int(vectors * LANES, l->groups);
     depthwise_layout d;
-    lay_depthwise(&d, l, s, groups);
+    lay_depthwise(&d, l, s);
     int64_t width;
     const int64_t phases = count_phases(l, DIMS, s->box[DIMS]), row = pieces_of(s->box[DIMS], phases);
     const double rows = (double)(d.result.window.positions / s->box[DIMS] * phases * vectors);
     const double terms = (double)source_of(l)->channels * taps_per_result(l), blocks = (double)count_blocks(l, &width);
-    const double turn = rows * ((double)(row + width / 2) * (terms + 3 * blocks) + 15 * blocks) + (double)(d.terms * vectors) * PACK_COST + 3000;
-    const int64_t busy = d.source.size / (d.source.in_place ? 2 : 1) + d.result.size / (d.result.in_place ? 4 : 1) + d.terms * d.width;
+    const double turn = rows * ((double)(row + width / 2) * (terms + 4 * blocks + 2 * (phases > 1)) + 15 * blocks) + (double)(d.terms * vectors) * PACK_COST + 3000;
+    const int64_t busy = lanes_busy(&d.source) + lanes_busy(&d.result) + d.terms * d.width;
     return (estimate){
         .cost = (double)result_of(l)->channels * turn + lanes_cost(&d.source, source_of(l), groups) + lanes_cost(&d.result, result_of(l), groups),
         .fill = (double)busy / CACHE,
@@ -181,7 +180,7 @@ static void run_depthwise(job *j, const box *b)
     real bias[MAX_DEPTHWISE_VECTORS * LANES];
     depthwise_layout d;
     depthwise_walk w = {.job = j, .layout = &d, .box = b, .groups = groups_of(l, b), .bias = bias};
-    lay_depthwise(&d, l, j->schedule, w.groups.count);
+    lay_depthwise(&d, l, j->schedule);
     aim_source(&d.source.window, l, b->first);
     w.source = load_lanes(&d.source, source_of(l), w.groups, j->scratch + d.source_at);
     if (d.result.in_place)

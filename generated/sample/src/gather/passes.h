@@ -8,6 +8,7 @@ static const engine *const engines[] = {
     &patches,
     &overlaps,
     &depthwise,
+    &stencil,
     NULL,
 };
 
