@@ -127,19 +127,20 @@ static void transpose_rows(const mover *m, place array, real *buffer)
         if (i > 0 && m->mode != ADD && !m->padded)
             i = min_int(i, m->outer.count - LANES);
         const int rows = (int)min_int(LANES, m->outer.count - i);
-        const int64_t *offsets = m->offsets;
-        real *b = buffer + i;
-        for (int64_t j = 0; j < length; j += LANES) {
+        block_row r = {advance(array, i * stride), buffer + i, m->offsets, stride, m->offsets_step, m->offsets_step ? 0 : LANES};
+        const int plain = rows == LANES && m->mode != ADD;
+        const int64_t whole = plain ? length / LANES : 0;
+        if (whole > 0)
+            (m->mode == LOAD ? load_blocks : store_blocks)(&r, whole);
+        for (int64_t j = whole * LANES; j < length; j += LANES) {
             const int columns = (int)min_int(LANES, length - j);
-            const place a = advance(array, i * stride + j);
-            if (rows < LANES || m->mode == ADD || (!MASKS && columns < LANES))
-                transpose_edge(m, a, b, offsets, rows, columns);
+            if (!MASKS || !plain)
+                transpose_edge(m, r.array, r.buffer, r.offsets, rows, columns);
             else if (m->mode == LOAD)
-                load_transposed(a, stride, b, offsets, MASKS ? columns : LANES);
+                load_columns(r, columns);
             else
-                store_transposed(a, stride, b, offsets, MASKS ? columns : LANES);
-            b += m->offsets_step;
-            offsets += m->offsets_step ? 0 : LANES;
+                store_columns(r, columns);
+            r.array = advance(r.array, LANES), r.buffer += r.buffer_step, r.offsets += r.offsets_step;
         }
     }
 }
