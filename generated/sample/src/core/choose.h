@@ -6,6 +6,8 @@ enum { SHARED_ALLOWANCE = (60 << 20) / sizeof(real), THREAD_ALLOWANCE = (1 << 20
 /* Less work than this does not pay for waking a thread. */
 enum { WORK_PER_THREAD = 50000 };
 
+enum { MAX_ENGINES = 8 }; /* two may come in a streaming form as well */
+
 typedef struct pass {
     layer layer;
     schedule chosen;
@@ -40,41 +42,66 @@ ROUTINE int begin_pass(pass *p, const form *f)
     return p->layer.weights <= (int64_t)1 << 36 ? SAMPLE_OK : SAMPLE_BAD_SIZE;
 }
 
-/* Picks the cheapest of the kernels that can run the layer, or the one that the form asks for. */
-ROUTINE int choose(pass *p, const form *f, const engine *const *engines, sample_plan *plan)
+/* A quarter is left for the splits of a weight gradient. */
+INLINE double share_of_allowance(const layer *l, const schedule *s) { return (double)(s->each.shared + s->each.scratch) / (double)(allowance(l) / 4 * 3); }
+
+/* Lists the kernels that can take the layer, uncut. Returns how many, or 0 with the reason. */
+ROUTINE int list_candidates(const layer *l, const form *f, const engine *const *engines, schedule *list, const char **refusal)
 {
     const int direct_only = f->algorithm == SAMPLE_DIRECT || (f->algorithm == SAMPLE_AUTO && is_causal(f));
-    const char *refusal = "this library holds no Winograd kernel, which takes 1 to 3 axes";
-    const layer *l = &p->layer;
-    plan->candidates = 0;
+    int count = 0;
+    *refusal = "this library holds no Winograd kernel, which takes 1 to 3 axes";
     for (const engine *const *e = engines; *e; e++) {
-        const int winograd = (*e)->algorithm == SAMPLE_WINOGRAD;
-        if (winograd ? direct_only : f->algorithm == SAMPLE_WINOGRAD)
+        if ((*e)->algorithm == SAMPLE_WINOGRAD ? direct_only : f->algorithm == SAMPLE_WINOGRAD)
             continue;
-        schedule s = {.engine = *e, .unfetched = 8 * CACHE, .option[0] = f->algorithm == SAMPLE_WINOGRAD};
-        const char *why_not = (*e)->outline(l, &s);
-        if (!why_not) {
-            fit_cache(l, &s, p->chosen.engine && !f->candidate ? p->chosen.cost : 1e300);
-            /* A quarter is left for the splits of a weight gradient. */
-            if (e != engines && s.each.shared + s.each.scratch > allowance(l) / 4 * 3)
-                why_not = "the transformed operands would exceed the scratch bound";
-        }
-        if (why_not) {
-            refusal = plan->candidates == 0 && (e == engines || e[-1]->algorithm != (*e)->algorithm) ? why_not : refusal;
-            continue;
-        }
-        if (e == engines)
-            p->exact = s;
-        plan->candidates++;
-        if (f->candidate ? f->candidate == plan->candidates : plan->candidates == 1 || s.cost < p->chosen.cost)
-            p->chosen = s;
+        schedule *const s = &list[count];
+        *s = (schedule){.engine = *e, .unfetched = 8 * CACHE, .option[0] = f->algorithm == SAMPLE_WINOGRAD};
+        const char *const why_not = (*e)->outline(l, s);
+        if (!why_not)
+            take_whole(l, s), count++;
+        else if (e == engines || e[-1]->algorithm != (*e)->algorithm)
+            *refusal = why_not;
     }
+    if (count > 0)
+        *refusal = "the transformed operands would exceed the scratch bound";
+    return count;
+}
+
+/* Picks the cheapest of the kernels that can run the layer, or the one that the form asks for. The
+ * first of `engines` runs anything. Planning is part of each call, so hopeless kernels are not cut. */
+ROUTINE int choose(pass *p, const form *f, const engine *const *engines, sample_plan *plan)
+{
+    const layer *l = &p->layer;
+    const char *refusal;
+    schedule list[MAX_ENGINES];
+    int cut[MAX_ENGINES] = {0}, likeliest = 0;
+    const int count = list_candidates(l, f, engines, list, &refusal);
+    for (int i = 1; i < count; i++)
+        likeliest = list[i].cost < list[likeliest].cost ? i : likeliest;
+    double best = 1e300;
+    for (int turn = 0; turn < count; turn++) {
+        const int i = (likeliest + turn) % count;
+        cut[i] = f->candidate || list[i].cost < 1.4 * best || share_of_allowance(l, &list[i]) > 0.4;
+        if (cut[i])
+            fit_cache(l, &list[i], f->candidate ? 1e300 : best);
+        if (list[i].engine != engines[0] && share_of_allowance(l, &list[i]) > 1)
+            list[i].engine = NULL;
+        else if (list[i].cost < best)
+            best = list[i].cost;
+    }
+    plan->candidates = 0;
+    for (const schedule *s = list; s != list + count; s++)
+        if (s->engine && (++plan->candidates == f->candidate || (!f->candidate && !p->chosen.engine && s->cost <= best)))
+            p->chosen = *s;
     if (!p->chosen.engine) {
         plan->reason = plan->candidates ? "" : refusal;
         return plan->candidates ? SAMPLE_BAD_CANDIDATE : SAMPLE_BAD_ALGORITHM;
     }
-    if (!p->chosen.engine->multiplies_padding)
-        p->exact = (schedule){.threads = 1};
+    if (p->chosen.engine->multiplies_padding) {
+        p->exact = list[0];
+        if (!cut[0])
+            fit_cache(l, &p->exact, 0);
+    }
     plan->algorithm = p->chosen.engine->algorithm;
     plan->kernel = p->chosen.engine->name;
     plan->source = p->chosen.engine->source;

@@ -188,13 +188,11 @@ ROUTINE int trade_cuts(const layer *l, schedule *s, const int64_t *uncut)
     return total_cost(s) < total_cost(&start);
 }
 
-/* Cuts the grid until a box fits the cache. This depends on the problem alone. It gives up on
- * improving the cuts once the cost is hopeless beside `to_beat`. */
-ROUTINE void fit_cache(const layer *l, schedule *s, double to_beat)
+/* Starts with a box of the whole grid. Cutting it seldom lowers the cost, and never by much. */
+ROUTINE void take_whole(const layer *l, schedule *s)
 {
     /* Far larger boxes need no estimate, and their sizes could overflow. */
-    enum { MOST_POSITIONS = 1 << 15, WORTH_TRADING = 4000000 };
-    int64_t uncut[MAX_GRID];
+    enum { MOST_POSITIONS = 1 << 15 };
     memcpy(s->box, s->size, (size_t)s->positional * sizeof(int64_t));
     for (int d = 0; volume_of(s->box, s->positional) > MOST_POSITIONS; d = 0) {
         for (int other = 1; other < s->positional && s->box[0] == 1; other++)
@@ -202,8 +200,17 @@ ROUTINE void fit_cache(const layer *l, schedule *s, double to_beat)
                 d = other;
         s->box[d] = (s->box[d] + 1) / 2;
     }
-    memcpy(uncut, s->box, sizeof uncut);
     s->each = s->engine->measure(l, s);
+    s->cost = total_cost(s);
+}
+
+/* Cuts that box until it fits the cache. This depends on the problem alone. It gives up on
+ * improving the cuts once the cost is hopeless beside `to_beat`. */
+ROUTINE void fit_cache(const layer *l, schedule *s, double to_beat)
+{
+    enum { WORTH_TRADING = 4000000 };
+    int64_t uncut[MAX_GRID];
+    memcpy(uncut, s->box, sizeof uncut);
     while (s->each.fill > 1 && halve(l, s, 0, s->dims, crowded_cost))
         continue;
     for (int round = 0; round < 3 && total_cost(s) > WORTH_TRADING && total_cost(s) < 1.5 * to_beat; round++)

@@ -14,8 +14,10 @@ static const engine *const engines[] = {
 
 static void refit(const layer *l, schedule *s)
 {
-    if (s->engine && !s->engine->outline(l, s))
-        fit_cache(l, s, 1e300);
+    if (!s->engine || s->engine->outline(l, s))
+        return;
+    take_whole(l, s);
+    fit_cache(l, s, 1e300);
 }
 
 static int plan_pass(pass *p, const form *f, int threads, sample_plan *plan)
