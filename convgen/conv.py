@@ -9,8 +9,7 @@ import numpy as np
 
 from convgen.on_demand import OnDemand
 from convgen.runtime import arguments, conv, tensors
-from convgen.runtime.arrays import REAL_DTYPES
-from convgen.runtime.library import variant_name
+from convgen.runtime.names import REAL_DTYPES, variant_name
 from convgen.spec import GRADS
 
 if TYPE_CHECKING:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from convgen import compiler, tuning
-from convgen.runtime.arrays import REAL_DTYPES, Device
+from convgen.runtime.arrays import Device
 from convgen.runtime.library import Kernel, Library, Request
+from convgen.runtime.names import DTYPE_SUFFIXES, REAL_DTYPES
 from convgen.runtime.sources import Source
-from convgen.spec import ALL_VARIANTS, DTYPE_SUFFIXES, Spec, Variant
+from convgen.spec import ALL_VARIANTS, Spec, Variant
 
 #: Passes that share kernels share a library. The keys are values of `Variant.result`.
 _FAMILIES = {"g": "data", "x": "data", "w": "weight", "bias": "weight"}

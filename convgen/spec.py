@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from convgen.runtime.names import REAL_DTYPES, variant_name
+
 GRADS = ("forward", "input", "weight", "bias")
-
-#: How each element type that has kernels is spelled in C symbols.
-DTYPE_SUFFIXES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
-
-#: Complex passes are composed of passes in these real types.
-COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 @dataclass(frozen=True)
@@ -23,8 +19,7 @@ class Variant:
     @property
     def name(self) -> str:
         """The pass as C symbols spell it, such as `transposed_grad_input`."""
-        name = "forward" if self.grad == "forward" else f"grad_{self.grad}"
-        return f"transposed_{name}" if self.transposed else name
+        return variant_name(self.grad, self.transposed)
 
     @property
     def result(self) -> str:
@@ -65,7 +60,7 @@ class Spec:
     @property
     def kernel_dtypes(self) -> tuple[str, ...]:
         """The real element types whose kernels the library holds."""
-        return tuple(dict.fromkeys(COMPLEX_PARTS.get(dtype, dtype) for dtype in self.dtypes))
+        return tuple(dict.fromkeys(REAL_DTYPES[dtype] for dtype in self.dtypes))
 
     @property
     def results(self) -> frozenset[str]:

@@ -17,7 +17,8 @@ import typer
 
 from convgen.cli.values import choices, per_axis, words
 from convgen.isa import ISAS
-from convgen.spec import ALL_VARIANTS, COMPLEX_PARTS, DTYPE_SUFFIXES, GRADS, Spec, Variant
+from convgen.runtime.names import REAL_DTYPES
+from convgen.spec import ALL_VARIANTS, GRADS, Spec, Variant
 from convgen.toolchain import cc, host
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 _TARGETS = ("cpu", "cuda")
 _ALGORITHMS = ("auto", "direct", "winograd")
-_DTYPES = (*DTYPE_SUFFIXES, *COMPLEX_PARTS)
+_DTYPES = tuple(REAL_DTYPES)
 _MAX_WINOGRAD_DIMS = 3
 _OLDEST_ARCH = 75
 

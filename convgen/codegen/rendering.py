@@ -9,7 +9,8 @@ from functools import cache
 import jinja2
 
 from convgen import paths
-from convgen.spec import DTYPE_SUFFIXES, Spec
+from convgen.runtime.names import DTYPE_SUFFIXES
+from convgen.spec import Spec
 
 
 @dataclass(frozen=True)

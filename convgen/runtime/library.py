@@ -8,32 +8,25 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from struct import Struct
 from typing import Any
 
 from . import threads as thread_counts
 from . import workspace
+from .names import C_ELEMENTS, DTYPE_SUFFIXES, variant_name
 from .problem import Problem
 
 #: The header's declarations, already parsed. Without it they are parsed when a library opens.
 PARSED_DECLARATIONS = "_declarations.py"
 
-#: For each real dtype, how C symbols and C spell it.
-_SPELLINGS = {
-    "float32": ("f32", "float"),
-    "float64": ("f64", "double"),
-    "float16": ("f16", "uint16_t"),
-    "bfloat16": ("bf16", "uint16_t"),
-}
 _COPIED_FIELDS = (
     *("batch", "in_channels", "out_channels", "groups", "input_size", "kernel_size"),
     *("stride", "dilation", "pad_before", "pad_after", "output_padding"),
 )
 _GEOMETRY = ("kernel_size", "stride", "dilation")
 
-
-def variant_name(grad: str, transposed: bool) -> str:
-    """A pass as C symbols spell it, such as `transposed_grad_input`."""
-    return "transposed_" * transposed + ("forward" if grad == "forward" else f"grad_{grad}")
+#: A 64-bit little-endian file's magic, and its section headers' offset, size and number.
+_ELF_HEADER, _ELF_MAGIC = Struct("<6s34xQ10xHH"), b"\x7fELF\x02\x01"
 
 
 @dataclass(frozen=True)
@@ -106,14 +99,13 @@ class Kernel:
     def __init__(self, library: Library, request: Request) -> None:
         if request.grad != "bias":
             _check_geometry(library, request.problem)
-        suffix, element = _SPELLINGS[request.dtype]
         variant = variant_name(request.grad, request.problem.transposed)
         self.library = library
         self.request = request
-        self.entry = f"{library.name}_{variant}_{suffix}"
+        self.entry = f"{library.name}_{variant}_{DTYPE_SUFFIXES[request.dtype]}"
         self.function: Any = getattr(library.symbols, self.entry)
         self.problem: Any = _problem_struct(library, request)
-        self.elements: Any = library.ffi.typeof(f"{element}[]")
+        self.elements: Any = library.ffi.typeof(f"{C_ELEMENTS[request.dtype]}[]")
         self._pointer: Any = library.ffi.typeof("void *")
         self._too_little_workspace = library.constant("bad_workspace")
         self.plan(1)
@@ -200,6 +192,8 @@ def _declarations(folder: Path, name: str) -> Any:
 def _open(ffi: Any, path: Path) -> Any:
     if not path.exists():
         raise ImportError(f"{path} has not been built: run make in {path.parent}")
+    if _is_cut_short(path):
+        raise ImportError(f"{path} is cut short: copy it again, or run make -B in {path.parent}")
     try:
         # Unloading a library would take the OpenMP runtime from under its parked threads.
         return ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE)
@@ -211,6 +205,16 @@ def _open(ffi: Any, path: Path) -> Any:
             f"{path.name} needs the OpenMP runtime {missing[0]}: install it (libgomp1 or libomp5 "
             f"on Debian), or build the module with --no-openmp. {error}"
         ) from error
+
+
+def _is_cut_short(path: Path) -> bool:
+    """Whether an ELF file lacks its last part, the section headers. Loading one would crash."""
+    with path.open("rb") as file:
+        header = file.read(_ELF_HEADER.size)
+    if len(header) < _ELF_HEADER.size:
+        return True
+    magic, start, each, count = _ELF_HEADER.unpack(header)
+    return bool(magic == _ELF_MAGIC and path.stat().st_size < start + each * count)
 
 
 def _check_geometry(library: Library, problem: Problem) -> None:

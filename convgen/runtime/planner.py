@@ -9,19 +9,10 @@ from typing import Any
 
 from . import stacking
 from .arguments import Shape
-from .arrays import (
-    REAL_DTYPES,
-    Array,
-    Device,
-    DType,
-    Layout,
-    Operand,
-    dtype_named,
-    overlaps_itself,
-    read_order,
-)
+from .arrays import Array, Device, DType, Layout, Operand, dtype_named, overlaps_itself, read_order
 from .layer import Layer
 from .library import Library, Request
+from .names import REAL_DTYPES
 from .plans import Plan, Result, Term
 from .problem import MAX_DIMS, Problem, bias_problem, check_sizes, expect_shape, resolve
 from .sources import Source

@@ -39,7 +39,7 @@ def key(spec: Spec, toolchain: Toolchain) -> str:
 def generator_files(target: str) -> Iterator[Path]:
     """The files whose contents decide what is emitted for a target."""
     package, templates = paths.PACKAGE, paths.templates()
-    for name in ("compiler.py", "isa.py", "spec.py", "runtime/relations.py"):
+    for name in ("compiler.py", "isa.py", "spec.py", "runtime/names.py", "runtime/relations.py"):
         yield package / name
     yield from sorted((package / "codegen").glob("*.py"))
     for folder in (package / "symbolic", package / "codegen" / target):

@@ -17,10 +17,11 @@ from torch import Tensor
 import convgen
 from convgen.runtime.arguments import Shape
 from convgen.runtime.arrays import Layout
-from convgen.runtime.library import Kernel, variant_name
+from convgen.runtime.library import Kernel
+from convgen.runtime.names import DTYPE_SUFFIXES, variant_name
+from convgen.runtime.pages import prefer_huge_pages
 from convgen.runtime.problem import Problem, expect_shape, resolve
 from convgen.runtime.tensors import dtype_name
-from convgen.spec import DTYPE_SUFFIXES
 from convgen.toolchain.tools import ToolchainError
 from convgen.torch import _internals
 from convgen.torch._internals import Geometry
@@ -76,7 +77,9 @@ class Plan:
 
     def _launch(self, step: _Step, addresses: list[int | None]) -> Tensor:
         result = self._empty(step.shape, step.strides)
-        chosen = [*map(addresses.__getitem__, step.places), result.data_ptr()]
+        address = result.data_ptr()
+        prefer_huge_pages(address, result.nbytes)
+        chosen = [*map(addresses.__getitem__, step.places), address]
         step.kernel.run(step.kernel.pointers(chosen), self.threads)
         step.tally.calls += 1
         return result

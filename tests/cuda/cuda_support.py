@@ -8,7 +8,7 @@ import pytest
 
 from convgen import compiler
 from convgen.runtime import conv, gpu, sources
-from convgen.runtime.arrays import REAL_DTYPES
+from convgen.runtime.names import REAL_DTYPES
 from convgen.spec import Spec
 
 

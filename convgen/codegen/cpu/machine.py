@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from convgen.isa import Isa
-from convgen.spec import DTYPE_SUFFIXES
+from convgen.runtime.names import DTYPE_SUFFIXES
 
 
 @dataclass(frozen=True)

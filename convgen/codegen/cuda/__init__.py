@@ -5,7 +5,8 @@ from __future__ import annotations
 from convgen import paths
 from convgen.codegen.cuda.catalogue import SUPPORT, catalogue
 from convgen.codegen.rendering import Sources, Unit, render
-from convgen.spec import DTYPE_SUFFIXES, Spec
+from convgen.runtime.names import DTYPE_SUFFIXES
+from convgen.spec import Spec
 
 __all__ = ["emulator", "kernels"]
 

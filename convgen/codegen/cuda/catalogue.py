@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from convgen.spec import DTYPE_SUFFIXES, Spec
+from convgen.runtime.names import DTYPE_SUFFIXES
+from convgen.spec import Spec
 
 ELEMENTS = {"float32": "float", "float64": "double", "float16": "Half", "bfloat16": "Bfloat"}
 

@@ -19,19 +19,9 @@ if TYPE_CHECKING:
 Array = Any
 DType = np.dtype[Any]
 
-#: Each supported element type, and the real type whose kernels compute it.
-REAL_DTYPES = {
-    "float32": "float32",
-    "float64": "float64",
-    "float16": "float16",
-    "bfloat16": "bfloat16",
-    "complex64": "float32",
-    "complex128": "float64",
-}
-
 
 def dtype_named(name: str) -> DType:
-    """NumPy's dtype for one of `REAL_DTYPES`."""
+    """NumPy's dtype for one of `names.REAL_DTYPES`."""
     if name != "bfloat16":
         return np.dtype(name)
     try:

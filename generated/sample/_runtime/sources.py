@@ -9,10 +9,11 @@ from importlib import import_module
 from typing import Any
 
 from . import tensors
-from .arrays import REAL_DTYPES, Device
+from .arrays import Device
 from .host import HOST
 from .layer import Layer
-from .library import Kernel, Library, Request, variant_name
+from .library import Kernel, Library, Request
+from .names import REAL_DTYPES, variant_name
 
 #: DLPack's device types for CUDA memory and CUDA managed memory.
 _DLPACK_CUDA = (2, 13)

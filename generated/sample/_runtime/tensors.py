@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import REAL_DTYPES, Array, Layout, dtype_named
+from .arrays import Array, Layout, dtype_named
 from .host import Host
+from .names import REAL_DTYPES
+from .pages import prefer_huge_pages
 
 
 def is_tensor(value: object) -> bool:
@@ -139,7 +141,9 @@ class TensorHost(Host):
         torch = sys.modules["torch"]
         strides = [stride // layout.dtype.itemsize for stride in layout.strides]
         dtype = getattr(torch, layout.dtype.name)
-        return _view(torch.empty_strided(layout.shape, strides, dtype=dtype, device="cpu"))
+        tensor = torch.empty_strided(layout.shape, strides, dtype=dtype, device="cpu")
+        prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+        return _view(tensor)
 
 
 TENSOR_HOST = TensorHost()

@@ -1,0 +1,31 @@
+"""Huge pages for the tensors that we return.
+
+glibc maps a large tensor afresh each time, and faulting it in 4 KiB at a time takes longer than
+most layers do. NumPy asks for huge pages for that reason, and PyTorch does not.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+from collections.abc import Callable
+from functools import cache
+
+_LARGE = 4 << 20
+_ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """Advise the system about a new array, if it is large. NumPy's switch turns this off too."""
+    if size < _LARGE or _ADVICE is None or os.getenv("NUMPY_MADVISE_HUGEPAGE") == "0":
+        return
+    skipped = -address % mmap.PAGESIZE
+    _madvise()(address + skipped, (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE, _ADVICE)
+
+
+@cache
+def _madvise() -> Callable[[int, int, int], int]:
+    function = ctypes.CDLL(None).madvise
+    function.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return function
