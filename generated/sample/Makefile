@@ -29,8 +29,8 @@ HEADERS = \
     src/core/window.h \
     src/f32_avx2/elements.h \
     src/f32_avx2/fetcher.h \
-    src/f32_avx2/slides.h \
-    src/f32_avx2/stencils.h \
+    src/f32_avx2/gather_slides.h \
+    src/f32_avx2/gather_stencils.h \
     src/f32_avx2/tiles.h \
     src/f32_avx2/transpose.h \
     src/f32_avx2/vector.h \

@@ -108,9 +108,11 @@ def _machine_files(spec: Spec, family: Family, machine: Machine) -> dict[str, st
         "columns": columns,
         "blocks": machine.tap_blocks(*(spec.kernel_size or ())[-1:]),
     }
+    stems = {stem: stem for stem in ("vector", "fetcher", "elements", "transpose", "tiles")}
+    stems |= {f"{family.name}_{stem}": stem for stem in family.register_code}
     return {
-        f"{machine.name}/{stem}.h": render(f"c/machine/{stem}.h.j2", spec, **values)
-        for stem in ("vector", "fetcher", "elements", "transpose", "tiles", *family.register_code)
+        f"{machine.name}/{file}.h": render(f"c/machine/{stem}.h.j2", spec, **values)
+        for file, stem in stems.items()
     }
 
 
