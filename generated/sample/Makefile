@@ -29,6 +29,7 @@ HEADERS = \
     src/core/window.h \
     src/f32_avx2/elements.h \
     src/f32_avx2/fetcher.h \
+    src/f32_avx2/gather_quads.h \
     src/f32_avx2/gather_slides.h \
     src/f32_avx2/gather_stencils.h \
     src/f32_avx2/tiles.h \
@@ -38,6 +39,7 @@ HEADERS = \
     src/gather/dense.h \
     src/gather/depthwise.h \
     src/gather/fold.h \
+    src/gather/grouped.h \
     src/gather/overlaps.h \
     src/gather/panels.h \
     src/gather/passes.h \

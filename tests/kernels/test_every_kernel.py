@@ -19,10 +19,11 @@ GATHERS = (
     "overlaps",
     "depthwise",
     "stencil",
+    "grouped",
     "winograd",
     "winograd, streaming",
 )
-WEIGHT_KERNELS = ("dense", "unfolded", "planar", "depthwise", "stencil", "winograd")
+WEIGHT_KERNELS = ("dense", "unfolded", "planar", "depthwise", "stencil", "grouped", "winograd")
 EVERY_KERNEL = {
     *((grad, kernel) for grad in ("forward", "input") for kernel in GATHERS),
     *(("weight", kernel) for kernel in WEIGHT_KERNELS),
@@ -46,8 +47,9 @@ def test_random_cases_reach_every_kernel(dims):
     for transposed in (False, True):
         patches = (2, 5 if transposed else 3, *(4,) * dims), (5, 3, *(4,) * dims)
         ran |= check_all_kernels(Case(*patches, stride=4, transposed=transposed))
-    depthwise = (2, 40, *(5,) * dims), (40, 1, *(3,) * dims)
-    ran |= check_all_kernels(Case(*depthwise, padding=1, groups=40))
+    for size in (1, 4):
+        grouped = (2, 40, *(5,) * dims), (40, size, *(3,) * dims)
+        ran |= check_all_kernels(Case(*grouped, padding=1, groups=40 // size))
     assert ran == EVERY_KERNEL
 
 
@@ -86,14 +88,15 @@ def test_depthwise_blocks_of_every_shape(last, stride):
             check_all_kernels(Case(*shapes, (1, stride), "same", groups=groups, last=last))
 
 
-def test_stencils_of_any_geometry_and_group_count():
-    counts = itertools.cycle(around(*(n * MACHINE.lanes for n in (3, 4, 9))))
-    for seed, groups in zip(range(45), counts, strict=False):
-        drawn = random_case(seed, 1 + seed % 3)
-        taps, dims = drawn.weight[2:], drawn.dims
-        shapes = {"input": (2, groups, *drawn.input[-dims:]), "weight": (groups, 1, *taps)}
+@pytest.mark.parametrize("kernel, size", [("stencil", 1), ("grouped", 4), ("grouped", 8)])
+def test_groups_in_the_lanes_at_any_geometry_and_count(kernel, size):
+    counts = itertools.cycle(around(*(n * MACHINE.lanes // size for n in (3, 4, 9))))
+    for seed, groups in zip(range(30), counts, strict=False):
+        drawn = random_case(seed + 30 * size, 1 + seed % 3)
+        taps, image = drawn.weight[2:], drawn.input[-drawn.dims :]
+        shapes = {"input": (2, groups * size, *image), "weight": (groups * size, size, *taps)}
         ran = check_all_kernels(Case(**vars(drawn) | shapes | {"groups": groups}), threads=3)
-        assert (("weight", "stencil") in ran) == (math.prod(taps) <= 49)
+        assert (("weight", kernel) in ran) == (math.prod(taps) <= 49 and size <= MACHINE.lanes)
 
 
 @ORDERS
@@ -149,6 +152,7 @@ LARGE = {
     "frames with gaps": Case((2, 20, 9, 40), (20, 3, 5, 11), (2, 13), (4, 3), transposed=True),
     "patches": Case((2, 3, 96, 96), (24, 3, 16, 16), stride=16),
     "groups": Case((2, 96, 50, 60), (96, 4, 3, 3), padding=1, groups=24),
+    "groups of 8": Case((2, 264, 21, 30), (264, 8, 3, 3), stride=(2, 1), padding=1, groups=33),
     "depthwise": Case((2, 48, 90, 100), (48, 1, 3, 3), padding=1, groups=48),
     "depthwise, wide": Case((1, 300, 30, 40), (300, 1, 5, 5), stride=2, padding=2, groups=300),
     "depthwise, dilated": Case((3, 70, 30, 33), (70, 1, 3, 5), (1, 2), 4, (3, 2), groups=70),

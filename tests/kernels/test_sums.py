@@ -16,7 +16,7 @@ def constant(shape, value, last, dtype="float32"):
 
 
 @pytest.mark.parametrize("last", [False, True])
-@pytest.mark.parametrize("channels, groups", [(1, 1), (2, 2), (8, 1), (32, 32)])
+@pytest.mark.parametrize("channels, groups", [(1, 1), (2, 2), (8, 1), (16, 4), (32, 32)])
 def test_a_weight_gradient_of_ten_million_terms(channels, groups, last):
     size = min(10_000_000, 20_000_000 // channels)
     weight = (channels, channels // groups, 3)
@@ -120,8 +120,10 @@ def test_a_long_sum_that_overflows_is_infinite_and_not_nan():
         Case((2, 2, 7, 7), (3, 2, 3, 3), stride=2, padding=2),
         Case((2, 5, 6, 9), (5, 1, 3, 3), padding=(1, 0), groups=5),
         Case((1, 35, 5, 6), (35, 1, 3, 3), stride=(1, 2), padding=1, groups=35, last=(True,) * 3),
+        Case((1, 20, 5, 6), (20, 4, 3, 3), padding=1, groups=5, last=(True,) * 3),
+        Case((1, 24, 5, 6), (24, 8, 2, 3), stride=(2, 1), padding=1, groups=3),
     ],
-    ids=["dense", "thin", "depthwise", "stencil"],
+    ids=["dense", "thin", "depthwise", "stencil", "groups of 4", "groups of 8"],
 )
 def test_a_direct_kernel_spreads_a_nan_only_to_what_it_touches(case, poison):
     reference = Reference(case)

@@ -88,6 +88,11 @@ class Machine:
         """The stencil kernel's tallest tile. Each of its rows needs an address register."""
         return 6
 
+    @property
+    def quad_rows(self) -> int:
+        """The tallest tile for small groups. A row has four sums and an operand."""
+        return 5 if self._roomy else 3
+
     def tap_blocks(self, widest: int = 7) -> list[Tile]:
         """The blocks of taps that the depthwise kernels hold in registers, by rising width.
 

@@ -21,6 +21,7 @@
 #include "f32_avx2/tiles.h"
 #include "f32_avx2/gather_slides.h"
 #include "f32_avx2/gather_stencils.h"
+#include "f32_avx2/gather_quads.h"
 #include "core/layer.h"
 #include "core/sums.h"
 #include "core/move.h"
@@ -43,6 +44,7 @@
 #include "gather/overlaps.h"
 #include "gather/depthwise.h"
 #include "gather/stencil.h"
+#include "gather/grouped.h"
 #include "gather/passes.h"
 
 /* Plan a pass, and run it unless `arrays` is NULL. */

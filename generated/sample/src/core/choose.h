@@ -6,7 +6,7 @@ enum { SHARED_ALLOWANCE = (60 << 20) / sizeof(real), THREAD_ALLOWANCE = (1 << 20
 /* Less work than this does not pay for waking a thread. */
 enum { WORK_PER_THREAD = 50000 };
 
-enum { MAX_ENGINES = 8 }; /* two may come in a streaming form as well */
+enum { MAX_ENGINES = 9 }; /* two may come in a streaming form as well */
 
 typedef struct pass {
     layer layer;

@@ -1,69 +1,110 @@
-/* What the stencil kernels share. Each lane is a group of one channel, and the grid ends in the strips. */
+/* What the stencil and the grouped kernels share. Source and result have the same channels, which
+ * are the lanes, and the grid ends in the strips of them. A box goes region by region. */
 
-enum { STENCIL_STRIP = AXES, MAX_STRIPS = 1024 / STRIP, MAX_STENCIL_TAPS = 49 };
+enum { STRIPS = AXES, MAX_STRIPS = 1024 / STRIP, MAX_STRIP_TAPS = 49 };
 
-/* Adds the strips' dimension, or says why these kernels do not apply. */
-ROUTINE const char *outline_strips(const layer *l, schedule *s)
+/* Each of these adds the strips' dimension, or says why its kernels do not apply. */
+ROUTINE const char *outline_stencil_strips(const layer *l, schedule *s)
 {
-    if (l->x.channels != 1 || l->g.channels != 1 || l->groups < STRIP)
-        return "the layer is not depthwise, or its groups are few";
-    if (l->taps > MAX_STENCIL_TAPS)
-        return "the kernel is large";
+    if (l->x.channels != 1 || l->g.channels != 1 || l->groups < STRIP || l->taps > MAX_STRIP_TAPS)
+        return "the layer is not depthwise with many groups and few taps";
     add_dimension(s, pieces_of(l->groups, STRIP), l->x.last || l->g.last ? MAX_STRIPS : 1);
     s->unfetched = INT64_MAX;
     return NULL;
 }
 
-INLINE struct range strip_groups(const layer *l, const box *b)
+ROUTINE const char *outline_grouped_strips(const layer *l, schedule *s)
 {
-    return channels_of(2 * b->first[STENCIL_STRIP], 2 * b->count[STENCIL_STRIP], l->groups);
+    const int64_t size = l->x.channels;
+    if (l->g.channels != size || (size != 4 && size != 8) || size > LANES || l->taps > MAX_STRIP_TAPS)
+        return "the groups are not of 4 or 8 channels with few taps";
+    add_dimension(s, pieces_of(l->x.all_channels, STRIP), l->x.last || l->g.last ? 256 / STRIP : 1);
+    return NULL;
 }
 
-/* A box's operands. The second is g, or the result of a gather. */
+INLINE struct range strip_channels(const layer *l, const box *b)
+{
+    return channels_of(2 * b->first[STRIPS], 2 * b->count[STRIPS], l->x.all_channels);
+}
+
+/* A box's operands. For a weight gradient, the source is x and the result is g. */
 typedef struct strip_layout {
     window source, result;
     int source_in_place, result_in_place;
-    int64_t width, tap_pitch;
+    int64_t width, pitch;
     int64_t source_at, result_at, positions_at, size;
 } strip_layout;
 
+/* A stencil's last strip can move back. Groups go one vector at a time, so their rows must not crowd the cache. */
+INLINE int strips_in_place(const tensor *t, int64_t width)
+{
+    if (t->channels == 1)
+        return usable_in_place(t) && boxes_hold(t->all_channels, width, STRIP);
+    return usable_in_place(t) && t->all_channels % LANES == 0 && !crowds_cache(t->all_channels);
+}
+
+/* A result that is `added_to` needs a copy. */
 ROUTINE void lay_strips(strip_layout *d, const layer *l, const schedule *s, int added_to)
 {
-    d->width = s->box[STENCIL_STRIP] * STRIP;
-    d->tap_pitch = row_pitch(d->width);
+    d->width = s->box[STRIPS] * STRIP;
+    d->pitch = row_pitch(d->width);
     shape_source(&d->source, l, s->box, AS_IT_LIES);
-    lay_channels_last(&d->source, d->tap_pitch);
+    lay_channels_last(&d->source, d->pitch);
     shape_box(&d->result, s->box);
-    lay_channels_last(&d->result, d->tap_pitch);
-    d->source_in_place = usable_in_place(source_of(l)) && boxes_hold(l->groups, d->width, STRIP);
-    d->result_in_place = usable_in_place(result_of(l)) && boxes_hold(l->groups, d->width, STRIP) && !added_to;
+    lay_channels_last(&d->result, d->pitch);
+    d->source_in_place = strips_in_place(source_of(l), d->width);
+    d->result_in_place = strips_in_place(result_of(l), d->width) && !added_to;
     d->size = 0;
     d->source_at = reserve(&d->size, d->source_in_place ? 0 : d->source.size);
     d->result_at = reserve(&d->size, d->result_in_place ? 0 : d->result.size);
     d->positions_at = reserve(&d->size, reals_for(2 * d->result.positions, sizeof(int64_t)));
 }
 
-/* What a box costs, but for starting and storing its sums. */
-ROUTINE double strips_cost(const strip_layout *d, const layer *l, const schedule *s)
+/* What a box costs, if each of a result's taps costs `tap` and its sums `sums` more. */
+ROUTINE double strips_cost(const strip_layout *d, const layer *l, const schedule *s, double tap, double sums)
 {
-    const int64_t groups = min_int(d->width, l->groups);
-    return (double)(d->result.positions * d->width / LANES) * typical_taps(l) * 1.7 + 6 * (double)d->result.positions
+    const int64_t channels = min_int(d->width, l->x.all_channels);
+    return (double)d->result.positions * ((double)(d->width / LANES) * (typical_taps(l) * tap + sums) + 6)
         + typical_regions(l, s->box) * 600 + 2000
-        + access_cost(source_of(l), &d->source, groups, d->source_in_place) + access_cost(result_of(l), &d->result, groups, d->result_in_place);
+        + access_cost(source_of(l), &d->source, channels, d->source_in_place) + access_cost(result_of(l), &d->result, channels, d->result_in_place);
 }
 
-/* Regions visit a box several times, but in place most of it only once. */
-INLINE double strips_fill(const strip_layout *d)
+/* A stencil visits most of a box only once, so in place it need not stay in the cache. */
+INLINE double strips_fill(const strip_layout *d, const layer *l)
 {
-    return (double)(d->size + (d->source_in_place * d->source.size + d->result_in_place * d->result.size) / 8) / CACHE;
+    const int64_t in_place = d->source_in_place * d->source.size + d->result_in_place * d->result.size;
+    return (double)(d->size + in_place / (l->x.channels == 1 ? 8 : 1)) / CACHE;
 }
 
-/* Covers `rows` with tiles of even height. */
+/* What the regions of one box share. */
+typedef struct strip_task {
+    job *job;
+    lane_product whole;
+    int64_t channels, *table;
+} strip_task;
+
+/* One region, as lists of offsets. */
+typedef struct strip_region {
+    row_list positions, taps;
+    int64_t tap_table[2][MAX_STRIP_TAPS];
+} strip_region;
+
+ROUTINE void list_region(strip_region *r, const region_walk *w)
+{
+    int64_t *const table = ((const strip_task *)w->context)->table;
+    r->positions = (row_list){0, table, table + volume_of(w->box->count, AXES)};
+    r->positions.count = list_offsets(w->region.positions, AXES, r->positions.a, r->positions.c);
+    r->taps = (row_list){list_offsets(w->region.taps, AXES, r->tap_table[0], r->tap_table[1]), r->tap_table[0], r->tap_table[1]};
+}
+
+/* The tile that takes the next of `left` rows. Two middling ones beat a sliver. */
+INLINE int64_t next_height(int64_t left, int64_t tallest) { return left <= tallest ? left : left < 2 * tallest ? (left + 1) / 2 : tallest; }
+
+/* Covers `rows` with the stencil kernel's tiles. */
 ROUTINE void sweep_stencil(const lane_product *p, const row_list *rows)
 {
     for (int64_t r = 0, height; r < rows->count; r += height) {
-        const int64_t left = rows->count - r;
-        height = left <= STENCIL_ROWS ? left : left < 2 * STENCIL_ROWS ? (left + 1) / 2 : STENCIL_ROWS;
+        height = next_height(rows->count - r, STENCIL_ROWS);
         stencil_kernels[height - 1](p, rows->a + r, rows->c + r);
     }
 }

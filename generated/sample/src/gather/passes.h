@@ -9,6 +9,7 @@ static const engine *const engines[] = {
     &overlaps,
     &depthwise,
     &stencil,
+    &grouped,
     NULL,
 };
 

@@ -1,76 +1,85 @@
-/* The depthwise gather for small kernels, at any stride and dilation. A tile's rows are the positions
- * of a region, and its terms the taps. */
+/* The depthwise gather for few taps, at any stride and dilation. A tile's rows are the positions of a
+ * region, and its terms the taps. */
+
+/* The product of one region. */
+ROUTINE lane_product gather_product(const region_walk *w, strip_region *r)
+{
+    lane_product p = ((const strip_task *)w->context)->whole;
+    list_region(r, w);
+    p.a += w->region.source, p.b += w->region.weight, p.c += w->region.result;
+    p.a_terms = r->taps.a, p.b_terms = r->taps.c, p.terms = r->taps.count;
+    return p;
+}
+
+/* Computes a box from weights whose taps are `tap_pitch` apart. */
+ROUTINE void gather_strips(job *j, const box *b, strip_layout *d, const real *weights, int64_t tap_pitch, void (*visit)(const region_walk *w))
+{
+    const layer *l = j->layer;
+    const tensor *result = result_of(l);
+    const struct range channels = strip_channels(l, b);
+    real bias[MAX_STRIPS * STRIP], *const scratch = j->scratch;
+    aim_source(&d->source, l, b->first);
+    if (d->result_in_place)
+        lay_in_place(&d->result, result);
+    else
+        aim_box(&d->result, b->first, b->count);
+    load_bias(l, channels.first, channels.count, 1, bias);
+    const strip_task task = {
+        .job = j,
+        .whole.a = open_window(source_of(l), &d->source, d->source_in_place, channels.first, channels.count, scratch + d->source_at),
+        .whole.b = weights,
+        .whole.c = d->result_in_place ? (real *)result->data.at + channels.first : scratch + d->result_at,
+        .whole.start = bias,
+        .channels = channels.count,
+        .table = (int64_t *)(scratch + d->positions_at),
+    };
+    walk_regions(l, b, &d->source, &d->result, tap_pitch, visit, &task);
+    if (!d->result_in_place)
+        move_window(store_mode(l), result, &d->result, channels.first, channels.count, task.whole.c);
+}
 
 static const char *outline_stencil(const layer *l, schedule *s)
 {
     grid_of_positions(s, result_of(l));
-    return outline_strips(l, s);
+    return outline_stencil_strips(l, s);
 }
 
 static estimate measure_stencil(const layer *l, const schedule *s)
 {
     strip_layout d;
     lay_strips(&d, l, s, l->accumulate);
-    const int64_t weights = l->taps * d.tap_pitch;
+    const int64_t weights = round_up(l->taps * d.pitch, LINE);
     return (estimate){
-        .cost = strips_cost(&d, l, s) + (double)((3 * d.result.positions + l->taps * PACK_COST) * d.width / LANES),
-        .fill = strips_fill(&d) + (double)weights / CACHE,
-        .scratch = d.size + round_up(weights, LINE),
+        .cost = strips_cost(&d, l, s, 1.7, 3) + (double)(weights / LANES * PACK_COST),
+        .fill = strips_fill(&d, l) + (double)weights / CACHE,
+        .scratch = d.size + weights,
     };
 }
 
-typedef struct stencil_task {
-    lane_product whole;
-    int64_t groups, *table;
-} stencil_task;
-
-static void gather_region(const region_walk *w)
+static void gather_stencil(const region_walk *w)
 {
-    const stencil_task *t = w->context;
-    const region *r = &w->region;
-    int64_t sources[MAX_STENCIL_TAPS], weights[MAX_STENCIL_TAPS];
-    row_list rows = {0, t->table, t->table + volume_of(w->box->count, AXES)};
-    rows.count = list_offsets(r->positions, AXES, rows.a, rows.c);
-    lane_product p = t->whole;
-    p.a += r->source, p.b += r->weight, p.c += r->result;
-    p.a_terms = sources, p.b_terms = weights;
-    p.terms = list_offsets(r->taps, AXES, sources, weights);
-    p.width = max_int(1, t->groups / STRIP) * STRIP;
-    sweep_stencil(&p, &rows);
-    if (p.width >= t->groups)
+    const int64_t channels = ((const strip_task *)w->context)->channels;
+    strip_region r;
+    lane_product p = gather_product(w, &r);
+    p.width = max_int(1, channels / STRIP) * STRIP;
+    sweep_stencil(&p, &r.positions);
+    if (p.width >= channels)
         return;
-    /* The last strip moves back rather than reach past the groups. */
-    const int64_t last = t->groups - STRIP;
+    /* The last strip moves back rather than reach past the channels. */
+    const int64_t last = channels - STRIP;
     p.a += last, p.b += last, p.c += last, p.start += last, p.width = STRIP;
-    sweep_stencil(&p, &rows);
+    sweep_stencil(&p, &r.positions);
 }
 
 static void run_stencil(job *j, const box *b)
 {
     const layer *l = j->layer;
-    const tensor *result = result_of(l);
-    const struct range groups = strip_groups(l, b), one = {0, 1, 0};
-    real bias[MAX_STRIPS * STRIP], *const scratch = j->scratch;
+    const struct range one = {0, 1, 0};
     strip_layout d;
     lay_strips(&d, l, j->schedule, l->accumulate);
-    aim_source(&d.source, l, b->first);
-    if (d.result_in_place)
-        lay_in_place(&d.result, result);
-    else
-        aim_box(&d.result, b->first, b->count);
-    move_weights(LOAD, l, l->w, &(weight_block){groups, one, one, all_taps(l, d.tap_pitch), 1}, scratch + d.size);
-    load_bias(l, groups.first, groups.count, 1, bias);
-    const stencil_task task = {
-        .whole.a = open_window(source_of(l), &d.source, d.source_in_place, groups.first, groups.count, scratch + d.source_at),
-        .whole.b = scratch + d.size,
-        .whole.c = d.result_in_place ? (real *)result->data.at + groups.first : scratch + d.result_at,
-        .whole.start = bias,
-        .groups = groups.count,
-        .table = (int64_t *)(scratch + d.positions_at),
-    };
-    walk_regions(l, b, &d.source, &d.result, d.tap_pitch, gather_region, &task);
-    if (!d.result_in_place)
-        move_window(store_mode(l), result, &d.result, groups.first, groups.count, task.whole.c);
+    real *const weights = j->scratch + d.size;
+    move_weights(LOAD, l, l->w, &(weight_block){strip_channels(l, b), one, one, all_taps(l, d.pitch), 1}, weights);
+    gather_strips(j, b, &d, weights, d.pitch, gather_stencil);
 }
 
 static const engine stencil = {
