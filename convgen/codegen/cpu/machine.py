@@ -81,7 +81,7 @@ class Machine:
         """How far a tile's loop is unrolled. Its own instructions take slots from the arithmetic,
         most of all on a core that runs two threads."""
         main = self.tile_heights[self.panel_vectors][0] * self.panel_vectors
-        return 48 // main if 3 * height * width >= 2 * main and width > 1 else 1
+        return 48 // main if 4 * height * width >= 3 * main else 1
 
     @property
     def stencil_rows(self) -> int:

@@ -1,9 +1,10 @@
 /* The gather passes in float32 for avx2. Each file builds on those above it. */
 
-/* The kernels are unrolled already. With gcc they run as fast at -O1, and build in half the time. */
+/* The kernels are unrolled already. With gcc they run as fast with few passes, and build in under half the time. */
 #if defined(__OPTIMIZE__) && !defined(__clang__)
 #pragma GCC optimize("O1", "expensive-optimizations", "fp-contract=fast", "strict-aliasing", "align-loops=16", \
-    "no-tree-dominator-opts", "no-thread-jumps")
+    "no-tree-dominator-opts", "no-thread-jumps", "no-tree-pta", "no-dse", "no-tree-dse", "no-tree-bit-ccp", \
+    "no-tree-sink", "no-tree-slsr", "no-tree-reassoc", "no-ipa-reference", "no-ssa-backprop", "no-inline-functions-called-once")
 #endif
 
 #include <string.h>

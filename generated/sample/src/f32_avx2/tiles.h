@@ -446,35 +446,6 @@ static void tile_4x2(const product *p, const int64_t *a_rows, const int64_t *c_r
         for (const loop *run = p->runs; run != p->runs_end; run++) {
             const real *b = p->b + run->b;
             int64_t k = run->a, left = run->count;
-            for (; left >= 4; left -= 4) {
-                tick(f, &wait, 32);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
-                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
-                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
-                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
-                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1);
-                k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
-                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
-                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
-                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
-                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1);
-                k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
-                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
-                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
-                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
-                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1);
-                k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
-                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
-                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
-                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
-                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1);
-                k = opaque_index(k + a_step), b = opaque(b + b_step);
-            }
-            if (left == 0)
-                continue;
             do {
                 tick(f, &wait, 8);
     b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
@@ -708,35 +679,6 @@ static void tile_2x4(const product *p, const int64_t *a_rows, const int64_t *c_r
         for (const loop *run = p->runs; run != p->runs_end; run++) {
             const real *b = p->b + run->b;
             int64_t k = run->a, left = run->count;
-            for (; left >= 4; left -= 4) {
-                tick(f, &wait, 32);
-    each0 = splat(a0[k]), each1 = splat(a1[k]);
-                b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0);
-                b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1);
-                b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2);
-                b3 = in_register(load(b + 3 * LANES)); s03 = add_product(s03, each0, b3); s13 = add_product(s13, each1, b3);
-                k = opaque_index(k + a_step), b = opaque(b + b_step);
-    each0 = splat(a0[k]), each1 = splat(a1[k]);
-                b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0);
-                b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1);
-                b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2);
-                b3 = in_register(load(b + 3 * LANES)); s03 = add_product(s03, each0, b3); s13 = add_product(s13, each1, b3);
-                k = opaque_index(k + a_step), b = opaque(b + b_step);
-    each0 = splat(a0[k]), each1 = splat(a1[k]);
-                b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0);
-                b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1);
-                b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2);
-                b3 = in_register(load(b + 3 * LANES)); s03 = add_product(s03, each0, b3); s13 = add_product(s13, each1, b3);
-                k = opaque_index(k + a_step), b = opaque(b + b_step);
-    each0 = splat(a0[k]), each1 = splat(a1[k]);
-                b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0);
-                b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1);
-                b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2);
-                b3 = in_register(load(b + 3 * LANES)); s03 = add_product(s03, each0, b3); s13 = add_product(s13, each1, b3);
-                k = opaque_index(k + a_step), b = opaque(b + b_step);
-            }
-            if (left == 0)
-                continue;
             do {
                 tick(f, &wait, 8);
     each0 = splat(a0[k]), each1 = splat(a1[k]);
