@@ -6,14 +6,14 @@ typedef struct row_list {
     int64_t *a, *c;
 } row_list;
 
-/* Covers the rows and `vectors` columns with tiles, for at most BLOCK terms. Beyond one panel,
+/* Covers the rows and `vectors` columns with tiles, for at most BLOCK terms. Beyond one tile's width,
  * `start` is zeros or NULL. */
 ROUTINE void sweep(const product *whole, const row_list *rows, int64_t vectors, lookahead *ahead)
 {
     product p = *whole;
     while (vectors > 0) {
         const int wide = rows->count <= FEW_ROWS && vectors >= 2 * PANEL_VECTORS;
-        const int64_t width = wide ? 2 * PANEL_VECTORS : min_int(vectors == PANEL_VECTORS + 1 ? vectors / 2 + 1 : vectors, PANEL_VECTORS);
+        const int64_t width = wide ? 2 * PANEL_VECTORS : vectors == PANEL_VECTORS + 1 ? 3 : min_int(vectors, PANEL_VECTORS);
         for (int64_t r = 0; r < rows->count;) {
             const struct tile_shape *shape = &tile_shapes[width][min_int(rows->count - r, MANY_ROWS)];
             const int64_t tiles = rows->count - r > MANY_ROWS ? 1 + (rows->count - r - MANY_ROWS) / shape->rows : 1;
@@ -40,7 +40,7 @@ ROUTINE void multiply(const product *whole, const row_list *rows, int64_t vector
         for (int64_t r = 0; high && !p.start && blocks % CARRY_EVERY == 0 && r < rows->count; r++)
             carry(p.c + rows->c[r], high + r * vectors * LANES, vectors);
         loop *end = block;
-        int64_t room = BLOCK;
+        int64_t room = BLOCK >> whole->halved;
         for (; room > 0 && run != whole->runs_end; room -= end++->count) {
             *end = (loop){min_int(room, run->count - done), run->a + done * p.a_step, run->b + done * p.b_step};
             done += end->count;

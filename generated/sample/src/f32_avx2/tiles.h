@@ -15,6 +15,7 @@ typedef struct product {
     real *c;
     int64_t a_step, b_step;
     const loop *runs, *runs_end; /* none is empty */
+    int halved;                  /* whether `multiply` takes half as many terms at a time */
 } product;
 
 /* Computes `tiles` tiles, each with the rows that follow those of the last. */
@@ -587,6 +588,228 @@ static void tile_1x2(const product *p, const int64_t *a_rows, const int64_t *c_r
     f->wait = wait;
 }
 
+static void tile_4x3(const product *p, const int64_t *a_rows, const int64_t *c_rows, int64_t tiles, fetcher *f)
+{
+    const int64_t a_step = p->a_step, b_step = p->b_step;
+    int64_t wait = f->wait;
+    do {
+        const real *const a0 = opaque(p->a + a_rows[0]);
+        vec s00 = {0}, s01 = {0}, s02 = {0};
+        const real *const a1 = opaque(p->a + a_rows[1]);
+        vec s10 = {0}, s11 = {0}, s12 = {0};
+        const real *const a2 = opaque(p->a + a_rows[2]);
+        vec s20 = {0}, s21 = {0}, s22 = {0};
+        const real *const a3 = opaque(p->a + a_rows[3]);
+        vec s30 = {0}, s31 = {0}, s32 = {0};
+        vec b0, b1, b2, each;
+        for (const loop *run = p->runs; run != p->runs_end; run++) {
+            const real *b = p->b + run->b;
+            int64_t k = run->a, left = run->count;
+            for (; left >= 4; left -= 4) {
+                tick(f, &wait, 48);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1); s32 = add_product(s32, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1); s32 = add_product(s32, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1); s32 = add_product(s32, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1); s32 = add_product(s32, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+            }
+            if (left == 0)
+                continue;
+            do {
+                tick(f, &wait, 12);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1); s32 = add_product(s32, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+            } while (--left);
+        }
+        const real *const start = p->start;
+        real *const base = p->c;
+        real *const c0 = base + c_rows[0];
+        const real *const old0 = start ? start : c0;
+        store(c0 + 0 * LANES, load(old0 + 0 * LANES) + s00);
+        store(c0 + 1 * LANES, load(old0 + 1 * LANES) + s01);
+        store(c0 + 2 * LANES, load(old0 + 2 * LANES) + s02);
+        real *const c1 = base + c_rows[1];
+        const real *const old1 = start ? start : c1;
+        store(c1 + 0 * LANES, load(old1 + 0 * LANES) + s10);
+        store(c1 + 1 * LANES, load(old1 + 1 * LANES) + s11);
+        store(c1 + 2 * LANES, load(old1 + 2 * LANES) + s12);
+        real *const c2 = base + c_rows[2];
+        const real *const old2 = start ? start : c2;
+        store(c2 + 0 * LANES, load(old2 + 0 * LANES) + s20);
+        store(c2 + 1 * LANES, load(old2 + 1 * LANES) + s21);
+        store(c2 + 2 * LANES, load(old2 + 2 * LANES) + s22);
+        real *const c3 = base + c_rows[3];
+        const real *const old3 = start ? start : c3;
+        store(c3 + 0 * LANES, load(old3 + 0 * LANES) + s30);
+        store(c3 + 1 * LANES, load(old3 + 1 * LANES) + s31);
+        store(c3 + 2 * LANES, load(old3 + 2 * LANES) + s32);
+        a_rows += 4, c_rows += 4;
+    } while (--tiles);
+    f->wait = wait;
+}
+
+static void tile_3x3(const product *p, const int64_t *a_rows, const int64_t *c_rows, int64_t tiles, fetcher *f)
+{
+    const int64_t a_step = p->a_step, b_step = p->b_step;
+    int64_t wait = f->wait;
+    do {
+        const real *const a0 = opaque(p->a + a_rows[0]);
+        vec s00 = {0}, s01 = {0}, s02 = {0};
+        const real *const a1 = opaque(p->a + a_rows[1]);
+        vec s10 = {0}, s11 = {0}, s12 = {0};
+        const real *const a2 = opaque(p->a + a_rows[2]);
+        vec s20 = {0}, s21 = {0}, s22 = {0};
+        vec b0, b1, b2, each;
+        for (const loop *run = p->runs; run != p->runs_end; run++) {
+            const real *b = p->b + run->b;
+            int64_t k = run->a, left = run->count;
+            for (; left >= 4; left -= 4) {
+                tick(f, &wait, 36);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+            }
+            if (left == 0)
+                continue;
+            do {
+                tick(f, &wait, 9);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+            } while (--left);
+        }
+        const real *const start = p->start;
+        real *const base = p->c;
+        real *const c0 = base + c_rows[0];
+        const real *const old0 = start ? start : c0;
+        store(c0 + 0 * LANES, load(old0 + 0 * LANES) + s00);
+        store(c0 + 1 * LANES, load(old0 + 1 * LANES) + s01);
+        store(c0 + 2 * LANES, load(old0 + 2 * LANES) + s02);
+        real *const c1 = base + c_rows[1];
+        const real *const old1 = start ? start : c1;
+        store(c1 + 0 * LANES, load(old1 + 0 * LANES) + s10);
+        store(c1 + 1 * LANES, load(old1 + 1 * LANES) + s11);
+        store(c1 + 2 * LANES, load(old1 + 2 * LANES) + s12);
+        real *const c2 = base + c_rows[2];
+        const real *const old2 = start ? start : c2;
+        store(c2 + 0 * LANES, load(old2 + 0 * LANES) + s20);
+        store(c2 + 1 * LANES, load(old2 + 1 * LANES) + s21);
+        store(c2 + 2 * LANES, load(old2 + 2 * LANES) + s22);
+        a_rows += 3, c_rows += 3;
+    } while (--tiles);
+    f->wait = wait;
+}
+
+static void tile_2x3(const product *p, const int64_t *a_rows, const int64_t *c_rows, int64_t tiles, fetcher *f)
+{
+    const int64_t a_step = p->a_step, b_step = p->b_step;
+    int64_t wait = f->wait;
+    do {
+        const real *const a0 = opaque(p->a + a_rows[0]);
+        vec s00 = {0}, s01 = {0}, s02 = {0};
+        const real *const a1 = opaque(p->a + a_rows[1]);
+        vec s10 = {0}, s11 = {0}, s12 = {0};
+        vec b0, b1, b2, each;
+        for (const loop *run = p->runs; run != p->runs_end; run++) {
+            const real *b = p->b + run->b;
+            int64_t k = run->a, left = run->count;
+            do {
+                tick(f, &wait, 6);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+            } while (--left);
+        }
+        const real *const start = p->start;
+        real *const base = p->c;
+        real *const c0 = base + c_rows[0];
+        const real *const old0 = start ? start : c0;
+        store(c0 + 0 * LANES, load(old0 + 0 * LANES) + s00);
+        store(c0 + 1 * LANES, load(old0 + 1 * LANES) + s01);
+        store(c0 + 2 * LANES, load(old0 + 2 * LANES) + s02);
+        real *const c1 = base + c_rows[1];
+        const real *const old1 = start ? start : c1;
+        store(c1 + 0 * LANES, load(old1 + 0 * LANES) + s10);
+        store(c1 + 1 * LANES, load(old1 + 1 * LANES) + s11);
+        store(c1 + 2 * LANES, load(old1 + 2 * LANES) + s12);
+        a_rows += 2, c_rows += 2;
+    } while (--tiles);
+    f->wait = wait;
+}
+
+static void tile_1x3(const product *p, const int64_t *a_rows, const int64_t *c_rows, int64_t tiles, fetcher *f)
+{
+    const int64_t a_step = p->a_step, b_step = p->b_step;
+    int64_t wait = f->wait;
+    do {
+        const real *const a0 = opaque(p->a + a_rows[0]);
+        vec s00 = {0}, s01 = {0}, s02 = {0};
+        vec b0, b1, b2, each;
+        for (const loop *run = p->runs; run != p->runs_end; run++) {
+            const real *b = p->b + run->b;
+            int64_t k = run->a, left = run->count;
+            do {
+                tick(f, &wait, 3);
+    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
+                k = opaque_index(k + a_step), b = opaque(b + b_step);
+            } while (--left);
+        }
+        const real *const start = p->start;
+        real *const base = p->c;
+        real *const c0 = base + c_rows[0];
+        const real *const old0 = start ? start : c0;
+        store(c0 + 0 * LANES, load(old0 + 0 * LANES) + s00);
+        store(c0 + 1 * LANES, load(old0 + 1 * LANES) + s01);
+        store(c0 + 2 * LANES, load(old0 + 2 * LANES) + s02);
+        a_rows += 1, c_rows += 1;
+    } while (--tiles);
+    f->wait = wait;
+}
+
 static void tile_3x4(const product *p, const int64_t *a_rows, const int64_t *c_rows, int64_t tiles, fetcher *f)
 {
     const int64_t a_step = p->a_step, b_step = p->b_step;
@@ -792,6 +1015,29 @@ static const struct tile_shape {
         [19] = {tile_5x2, 5},
         [20] = {tile_5x2, 5},
         [21] = {tile_6x2, 6},
+    },
+    [3] = {
+        [1] = {tile_1x3, 1},
+        [2] = {tile_2x3, 2},
+        [3] = {tile_3x3, 3},
+        [4] = {tile_4x3, 4},
+        [5] = {tile_3x3, 3},
+        [6] = {tile_3x3, 3},
+        [7] = {tile_4x3, 4},
+        [8] = {tile_4x3, 4},
+        [9] = {tile_3x3, 3},
+        [10] = {tile_4x3, 4},
+        [11] = {tile_4x3, 4},
+        [12] = {tile_4x3, 4},
+        [13] = {tile_4x3, 4},
+        [14] = {tile_4x3, 4},
+        [15] = {tile_4x3, 4},
+        [16] = {tile_4x3, 4},
+        [17] = {tile_4x3, 4},
+        [18] = {tile_4x3, 4},
+        [19] = {tile_4x3, 4},
+        [20] = {tile_4x3, 4},
+        [21] = {tile_4x3, 4},
     },
     [4] = {
         [1] = {tile_1x4, 1},

@@ -17,7 +17,9 @@ typedef struct dense_layout {
 ROUTINE void lay_dense(dense_layout *d, const layer *l, const schedule *s)
 {
     const int64_t depth = source_of(l)->channels;
-    d->panels = panels_of(s, PANEL_VECTORS);
+    /* Panels of three vectors, where those of two would leave a single one over. */
+    const int64_t vectors = s->box[s->dims - 1];
+    d->panels = panels_of(s, PANEL_VECTORS == 2 && vectors % 2 == 1 && vectors % 3 != 1 ? 3 : PANEL_VECTORS);
     /* Padding a very thin panel would multiply the weight's size. Its spare lanes read the next
      * rows instead, and are never stored. */
     if (4 * result_of(l)->channels < LANES)
