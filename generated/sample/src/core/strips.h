@@ -60,6 +60,9 @@ ROUTINE void lay_strips(strip_layout *d, const layer *l, const schedule *s, int 
     d->positions_at = reserve(&d->size, reals_for(2 * d->result.positions, sizeof(int64_t)));
 }
 
+/* What a tap of the stencil costs. It loads for each product, and many taps crowd the level-1 cache. */
+INLINE double stencil_tap_cost(const layer *l) { return l->taps > 27 ? 2.2 : 1.7; }
+
 /* What a box costs, if each of a result's taps costs `tap` and its sums `sums` more. */
 ROUTINE double strips_cost(const strip_layout *d, const layer *l, const schedule *s, double tap, double sums)
 {

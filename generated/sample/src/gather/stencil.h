@@ -50,7 +50,7 @@ static estimate measure_stencil(const layer *l, const schedule *s)
     lay_strips(&d, l, s, l->accumulate);
     const int64_t weights = round_up(l->taps * d.pitch, LINE);
     return (estimate){
-        .cost = strips_cost(&d, l, s, 1.7, 3) + (double)(weights / LANES * PACK_COST),
+        .cost = strips_cost(&d, l, s, stencil_tap_cost(l), 3) + (double)(weights / LANES * PACK_COST),
         .fill = strips_fill(&d, l) + (double)weights / CACHE,
         .scratch = d.size + weights,
     };
