@@ -42,10 +42,16 @@ class Bench:
 
     def describe(self) -> dict[str, str]:
         """The machine and its limits."""
-        return describe(self._settings) | {
-            "FMA peak": f"{self._limits.peak / 1e9:.0f} GFLOP/s",
-            "memory bandwidth": f"{self._limits.bandwidth / 1e9:.1f} GB/s",
+        peak, bandwidth = self._limits.peak, self._limits.bandwidth
+        found = describe(self._settings) | {
+            "FMA peak": f"{peak / 1e9:.0f} GFLOP/s",
+            "memory bandwidth": f"{bandwidth / 1e9:.1f} GB/s",
         }
+        if self._settings.against == "one-thread":
+            alone = machine.measure_limits(self._settings.dtype, 1)
+            found["FMA peak"] += f", {peak / alone.peak:.2f}x one thread's"
+            found["memory bandwidth"] += f", {bandwidth / alone.bandwidth:.2f}x one thread's"
+        return found
 
     def measure(self, layer: Layer, order: str) -> Result:
         """Check our results for a layer, then race them against the baseline."""

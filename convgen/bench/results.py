@@ -28,6 +28,7 @@ class Settings:
     threads: int = 1
     seconds: float = 0.6
     statistic: str = "median"
+    page_faults: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from convgen.bench.training import Steps
 
 STEPS_HEADING = (
-    "model         order    on, ms   off, ms  speed-up  loss, first to last  curves differ"
+    "model         order    on, ms   off, ms  speed-up  convolutions  their speed-up  ceiling"
+    "  loss, first to last  curves differ"
 )
 
 _BASELINES = {
@@ -88,7 +89,8 @@ def steps_row(run: Steps) -> Text:
     """One model's line under `STEPS_HEADING`."""
     line = (
         f"{run.model:12}  {run.order:>5}  {run.seconds_on * 1e3:8.1f}  {run.seconds_off * 1e3:8.1f}"
-        f"  {run.ratio:7.2f}x  {run.losses_on[0]:8.4f} to {run.losses_on[-1]:7.4f}"
+        f"  {run.ratio:7.2f}x  {run.share_off:12.0%}  {run.convolution_ratio:13.2f}x"
+        f"  {run.ceiling:6.2f}x  {run.losses_on[0]:8.4f} to {run.losses_on[-1]:7.4f}"
         f"  {run.loss_gap:13.0e}"
     )
     if run.fallbacks:

@@ -14,6 +14,7 @@ import convgen.torch
 from convgen.bench.layers import BenchError
 from convgen.bench.networks import MODELS, Model
 from convgen.bench.results import Figure, Settings
+from convgen.bench.shares import convolution_shares
 from convgen.bench.startup import run_python
 from convgen.bench.timing import race
 
@@ -38,12 +39,14 @@ print(time.perf_counter() - start)
 
 @dataclass(frozen=True)
 class Steps:
-    """One model in one memory order: a step's seconds, and the losses on the way."""
+    """One model in one memory order: a step's seconds, convolutions' share, and the losses."""
 
     model: str
     order: str
     seconds_on: float
     seconds_off: float
+    share_on: float
+    share_off: float
     losses_on: tuple[float, ...]
     losses_off: tuple[float, ...]
     fallbacks: int
@@ -52,6 +55,16 @@ class Steps:
     def ratio(self) -> float:
         """How many times faster the switch makes a step."""
         return self.seconds_off / self.seconds_on
+
+    @property
+    def convolution_ratio(self) -> float:
+        """How many times faster it makes the step's convolutions."""
+        return self.ratio * self.share_off / self.share_on
+
+    @property
+    def ceiling(self) -> float:
+        """The step's speed-up if convolutions took no time."""
+        return 1 / (1 - self.share_off)
 
     @property
     def loss_gap(self) -> float:
@@ -109,9 +122,12 @@ def measure_steps(name: str, order: str, settings: Settings, batch_size: int | N
     on, off = (_Trainer(model, network, batch, side) for side in (settings.algorithm, None))
     convgen.torch.report(clear=True)
     seconds_on, seconds_off = race([on, off], settings.seconds, settings.statistic)
-    curves = (tuple(side.losses[:_COMPARED_STEPS]) for side in (on, off))
+    share_on, share_off = convolution_shares([on, off])
+    losses_on, losses_off = (tuple(side.losses[:_COMPARED_STEPS]) for side in (on, off))
     fallbacks = len(convgen.torch.report().fallbacks)
-    return Steps(name, order, seconds_on, seconds_off, next(curves), next(curves), fallbacks)
+    return Steps(
+        name, order, seconds_on, seconds_off, share_on, share_off, losses_on, losses_off, fallbacks
+    )
 
 
 def summarise_steps(runs: list[Steps]) -> list[Figure]:

@@ -140,6 +140,21 @@ def test_a_model_trains_on_both_sides(bench, monkeypatch):
     assert all(run["losses_on"][-1] < run["losses_on"][0] for run in found["results"])
     assert found["summary"][0]["target"] == 2
     assert convgen.torch.report().entries
+    assert all(
+        0.05 < run[f"share_{side}"] < 1 for run in found["results"] for side in ("on", "off")
+    )
+
+
+def test_with_page_faults_the_allocator_is_left_alone_and_no_target_applies(
+    bench, file, monkeypatch
+):
+    calls = []
+    monkeypatch.setattr(runs, "keep_freed_memory", lambda: calls.append("kept"))
+    found = findings(bench(file, "--page-faults", "--json"))
+    assert not calls
+    assert {figure["target"] for figure in found["summary"]} == {None}
+    found = findings(bench(file, "--json"))
+    assert calls and any(figure["target"] for figure in found["summary"])
 
 
 def in_a_new_process(*arguments, prelude=""):

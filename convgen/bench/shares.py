@@ -1,0 +1,31 @@
+"""How much of a training step is convolutions, by PyTorch's profiler."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+
+from torch.profiler import ProfilerActivity, profile
+
+from convgen.bench.timing import Call
+
+#: Every convolution passes through exactly one of these, with the switch on or off.
+_OPERATORS = ("aten::_convolution", "aten::convolution_backward")
+_ROUNDS = 3
+
+
+def convolution_shares(steps: Sequence[Call]) -> list[float]:
+    """The median share of each step's time. A share holds still where the times do not."""
+    rounds = [[_share(step) for step in steps] for _ in range(_ROUNDS)]
+    return [statistics.median(shares) for shares in zip(*rounds, strict=True)]
+
+
+def _share(step: Call) -> float:
+    with profile(activities=[ProfilerActivity.CPU], acc_events=True) as profiler:
+        start = time.perf_counter()
+        step()
+        seconds = time.perf_counter() - start
+    events = profiler.events() or ()
+    microseconds = sum(event.cpu_time_total for event in events if event.name in _OPERATORS)
+    return float(microseconds) * 1e-6 / seconds
