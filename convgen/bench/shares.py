@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -17,12 +18,13 @@ _ROUNDS = 3
 
 def convolution_shares(steps: Sequence[Call]) -> list[float]:
     """The median share of each step's time. A share holds still where the times do not."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
     rounds = [[_share(step) for step in steps] for _ in range(_ROUNDS)]
     return [statistics.median(shares) for shares in zip(*rounds, strict=True)]
 
 
 def _share(step: Call) -> float:
-    with profile(activities=[ProfilerActivity.CPU], acc_events=True) as profiler:
+    with profile(activities=[ProfilerActivity.CPU]) as profiler:
         start = time.perf_counter()
         step()
         seconds = time.perf_counter() - start

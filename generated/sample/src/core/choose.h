@@ -137,7 +137,7 @@ ROUTINE int64_t share_out(const layer *l, schedule *s, int threads, int from)
     feed_threads(l, s, from);
     s->each.shared += s->staged;
     const int64_t elements = l->x.positions * l->x.all_channels + l->g.positions * l->g.all_channels + l->weights;
-    s->lines = elements > 1 * s->unfetched ? reals_for(MAX_LINES + LINE, sizeof(int64_t)) : 0;
+    s->lines = elements > s->unfetched ? reals_for(MAX_LINES + LINE, sizeof(int64_t)) : 0;
     const int64_t excess = s->each.scratch + s->lines - THREAD_ALLOWANCE;
     if (excess > 0)
         s->threads = (int)max_int(1, min_int(s->threads, (allowance(l) - s->each.shared) / excess));

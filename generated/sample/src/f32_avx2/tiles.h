@@ -49,14 +49,14 @@ static void tile_8x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             do {
                 tick(f, &wait, 8);
     b0 = in_register(load(b + 0 * LANES));
-                s00 += a0[k] * b0;
-                s10 += a1[k] * b0;
-                s20 += a2[k] * b0;
-                s30 += a3[k] * b0;
-                s40 += a4[k] * b0;
-                s50 += a5[k] * b0;
-                s60 += a6[k] * b0;
-                s70 += a7[k] * b0;
+                s00 = add_multiple(s00, a0 + k, b0);
+                s10 = add_multiple(s10, a1 + k, b0);
+                s20 = add_multiple(s20, a2 + k, b0);
+                s30 = add_multiple(s30, a3 + k, b0);
+                s40 = add_multiple(s40, a4 + k, b0);
+                s50 = add_multiple(s50, a5 + k, b0);
+                s60 = add_multiple(s60, a6 + k, b0);
+                s70 = add_multiple(s70, a7 + k, b0);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
             } while (--left);
         }
@@ -111,10 +111,10 @@ static void tile_4x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             do {
                 tick(f, &wait, 4);
     b0 = in_register(load(b + 0 * LANES));
-                s00 += a0[k] * b0;
-                s10 += a1[k] * b0;
-                s20 += a2[k] * b0;
-                s30 += a3[k] * b0;
+                s00 = add_multiple(s00, a0 + k, b0);
+                s10 = add_multiple(s10, a1 + k, b0);
+                s20 = add_multiple(s20, a2 + k, b0);
+                s30 = add_multiple(s30, a3 + k, b0);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
             } while (--left);
         }
@@ -155,9 +155,9 @@ static void tile_3x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             do {
                 tick(f, &wait, 3);
     b0 = in_register(load(b + 0 * LANES));
-                s00 += a0[k] * b0;
-                s10 += a1[k] * b0;
-                s20 += a2[k] * b0;
+                s00 = add_multiple(s00, a0 + k, b0);
+                s10 = add_multiple(s10, a1 + k, b0);
+                s20 = add_multiple(s20, a2 + k, b0);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
             } while (--left);
         }
@@ -193,8 +193,8 @@ static void tile_2x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             do {
                 tick(f, &wait, 2);
     b0 = in_register(load(b + 0 * LANES));
-                s00 += a0[k] * b0;
-                s10 += a1[k] * b0;
+                s00 = add_multiple(s00, a0 + k, b0);
+                s10 = add_multiple(s10, a1 + k, b0);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
             } while (--left);
         }
@@ -225,7 +225,7 @@ static void tile_1x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             do {
                 tick(f, &wait, 1);
     b0 = in_register(load(b + 0 * LANES));
-                s00 += a0[k] * b0;
+                s00 = add_multiple(s00, a0 + k, b0);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
             } while (--left);
         }

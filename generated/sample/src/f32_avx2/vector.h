@@ -38,6 +38,12 @@ INLINE vec add_product(vec sum, vec a, vec b)
     return sum;
 }
 
+/* The same with a scalar in memory. All tiles must round alike, whatever the compiler would fuse. */
+INLINE vec add_multiple(vec sum, const real *a, vec b)
+{
+    return add_product(sum, splat(*a), b);
+}
+
 /* Stops the compiler from deriving a pointer or an index from others, which takes more registers
  * or more instructions. */
 INLINE const real *opaque(const real *pointer)

@@ -135,7 +135,7 @@ ROUTINE void join_terms(product *p, loop *runs)
     p->a_step = runs[1].a - runs[0].a;
     p->b_step = runs[1].b - runs[0].b;
     for (const loop *next = runs + 1; next != p->runs_end; next++)
-        if (p->b_step != 0 && next->a == runs->a + runs->count * p->a_step && next->b == runs->b + runs->count * p->b_step)
+        if (next->a == runs->a + runs->count * p->a_step && next->b == runs->b + runs->count * p->b_step)
             runs->count++;
         else
             *++runs = *next;
