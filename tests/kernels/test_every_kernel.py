@@ -6,8 +6,9 @@ import random
 
 import pytest
 from candidates import check_all_kernels
-from support import Case, random_case
+from support import Case, check_case, random_case
 
+import convgen
 from convgen.codegen.cpu.machine import Machine
 from convgen.toolchain import host
 
@@ -108,6 +109,13 @@ def test_winograd_tiles_for_each_stride_and_padding(last):
                 shapes = (2, 16, rng.randint(taps, 40)), (16, 16, taps)
                 ran = check_all_kernels(Case(*shapes, stride, [(before, 1)], last=last))
                 assert ("input", "winograd") in ran
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("batch", [5, 6, 9, 13])
+def test_shared_winograd_points_of_samples_that_slice_unevenly(batch, threads):
+    case = Case((batch, 40, 9), (520, 40, 3), padding=1)
+    check_case(convgen.Conv, case, ["weight"], algorithm="winograd", threads=threads)
 
 
 def test_windows_that_tile_the_image():
