@@ -13,14 +13,24 @@ from convgen.toolchain import host
 SANITIZED = "gcc -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 PLAIN = Case((2, 3, 5, 5), (4, 3, 3, 3))
 ISAS = tuple(isa.name for isa in host.runnable_isas())
+#: The channels of a group and the groups, for the stencil and the grouped kernels.
+SIDE_BY_SIDE = ((1, 33), (1, 47), (1, 64), (4, 5), (4, 12), (4, 9), (8, 3), (8, 6), (8, 5))
 
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
 
 def random_cases(dims, dtype, count):
-    """Most are small, and every fourth has channels for several tiles."""
+    """Most are small, and every fourth has channels for several tiles. The last few are for the
+    kernels that such cases seldom reach."""
     for seed in range(count):
         yield random_case(seed, dims, dtype=dtype, channels=70 if seed % 4 == 3 else 20)
+    for seed, (size, groups) in enumerate(SIDE_BY_SIDE):
+        drawn = random_case(seed, dims, dtype=dtype, last=(seed % 3 > 0,) * 3)
+        image, weight = drawn.input[-dims:], (groups * size, size, *drawn.weight[2:])
+        yield replace(drawn, input=(2, groups * size, *image), weight=weight, groups=groups)
+    # A weight so heavy that tasks share their Winograd points.
+    ones = (1,) * (dims - 1)
+    yield Case((5, 150, *ones, 12), (530, 150, *ones, 3), dtype=dtype)
 
 
 @pytest.mark.parametrize("guard_end", [True, False], ids=["end", "start"])
@@ -30,7 +40,7 @@ def test_arrays_against_a_guard_page(tmp_path, dims, dtype, guard_end):
         remote.guard_end = guard_end
         for case in random_cases(dims, dtype, 24):
             remote.check_every_kernel(case, threads=1)
-    assert len(remote.kernels) >= 5
+    assert remote.kernels >= {"dense", "planar", "depthwise", "stencil", "grouped", "winograd"}
 
 
 def test_the_guard_page_catches_one_element_too_many(tmp_path):
