@@ -47,6 +47,7 @@ HEADERS = \
     src/gather/planar.h \
     src/gather/results.h \
     src/gather/stencil.h \
+    src/gather/strips.h \
     src/geometry.h \
     src/relations.h
 

@@ -62,7 +62,7 @@ FAMILIES = (
             "winograd",
         ),
         register_code=("slides", "stencils", "quads"),
-        support=("gather/results", "gather/panels", "gather/fold"),
+        support=("gather/results", "gather/panels", "gather/fold", "gather/strips"),
         transforms=("spread_source", "spread_filter", "collect_result"),
     ),
     Family(
@@ -79,7 +79,7 @@ FAMILIES = (
             "bias",
         ),
         register_code=("tap_sums", "stencils", "quad_sums", "dots"),
-        support=("weight/splits",),
+        support=("weight/splits", "weight/strips"),
         transforms=("spread_source", "collect_filter", "spread_result"),
     ),
 )

@@ -39,6 +39,7 @@
 #include "gather/results.h"
 #include "gather/panels.h"
 #include "gather/fold.h"
+#include "gather/strips.h"
 #include "gather/dense.h"
 #include "gather/planar.h"
 #include "gather/patches.h"

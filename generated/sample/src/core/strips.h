@@ -1,4 +1,4 @@
-/* What the stencil and the grouped kernels share. Source and result have the same channels, which
+/* What the stencil and the grouped kernels share. Source and result have as many channels, which
  * are the lanes, and the grid ends in the strips of them. A box goes region by region. */
 
 enum { STRIPS = AXES, MAX_STRIPS = 1024 / STRIP, MAX_STRIP_TAPS = 49 };
@@ -17,7 +17,7 @@ ROUTINE const char *outline_grouped_strips(const layer *l, schedule *s)
 {
     const int64_t size = l->x.channels;
     if (l->g.channels != size || (size != 4 && size != 8) || size > LANES || l->taps > MAX_STRIP_TAPS)
-        return "the groups are not of 4 or 8 channels with few taps";
+        return "the groups are not of 4 or 8 channels within a vector, with few taps";
     add_dimension(s, pieces_of(l->x.all_channels, STRIP), l->x.last || l->g.last ? 256 / STRIP : 1);
     return NULL;
 }

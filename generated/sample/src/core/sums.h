@@ -1,6 +1,7 @@
 /* Long sums. A running sum of n equal terms can be off by 0.37 n units of rounding, so at most
  * BLOCK terms are summed in registers, at most CARRY_EVERY such blocks in memory, and beyond that
- * without error. Together that stays under 120 units: 7.1e-6 in float32. */
+ * without error. Shorter blocks may be more, for the same total. Together that stays under 120
+ * units: 7.1e-6 in float32. */
 
 enum { BLOCK = 256, CARRY_EVERY = 64 };
 

@@ -1,43 +1,6 @@
 /* The depthwise gather for few taps, at any stride and dilation. A tile's rows are the positions of a
  * region, and its terms the taps. */
 
-/* The product of one region. */
-ROUTINE lane_product gather_product(const region_walk *w, strip_region *r)
-{
-    lane_product p = ((const strip_task *)w->context)->whole;
-    list_region(r, w);
-    p.a += w->region.source, p.b += w->region.weight, p.c += w->region.result;
-    p.a_terms = r->taps.a, p.b_terms = r->taps.c, p.terms = r->taps.count;
-    return p;
-}
-
-/* Computes a box from weights whose taps are `tap_pitch` apart. */
-ROUTINE void gather_strips(job *j, const box *b, strip_layout *d, const real *weights, int64_t tap_pitch, void (*visit)(const region_walk *w))
-{
-    const layer *l = j->layer;
-    const tensor *result = result_of(l);
-    const struct range channels = strip_channels(l, b);
-    real bias[MAX_STRIPS * STRIP], *const scratch = j->scratch;
-    aim_source(&d->source, l, b->first);
-    if (d->result_in_place)
-        lay_in_place(&d->result, result);
-    else
-        aim_box(&d->result, b->first, b->count);
-    load_bias(l, channels.first, channels.count, 1, bias);
-    const strip_task task = {
-        .job = j,
-        .whole.a = open_window(source_of(l), &d->source, d->source_in_place, channels.first, channels.count, scratch + d->source_at),
-        .whole.b = weights,
-        .whole.c = d->result_in_place ? (real *)result->data.at + channels.first : scratch + d->result_at,
-        .whole.start = bias,
-        .channels = channels.count,
-        .table = (int64_t *)(scratch + d->positions_at),
-    };
-    walk_regions(l, b, &d->source, &d->result, tap_pitch, visit, &task);
-    if (!d->result_in_place)
-        move_window(store_mode(l), result, &d->result, channels.first, channels.count, task.whole.c);
-}
-
 static const char *outline_stencil(const layer *l, schedule *s)
 {
     grid_of_positions(s, result_of(l));
