@@ -3,8 +3,8 @@
 /* The scratch bound, in reals: a little under 64 MiB, 1 MiB a thread and ten weights. */
 enum { SHARED_ALLOWANCE = (60 << 20) / sizeof(real), THREAD_ALLOWANCE = (1 << 20) / sizeof(real) };
 
-/* Less work than this does not pay for waking a thread. */
-enum { WORK_PER_THREAD = 50000 };
+/* Less work than this does not pay for one more thread, or for having several at all. */
+enum { WORK_PER_THREAD = 50000, WORK_FOR_THREADS = 200000 };
 
 enum { MAX_ENGINES = 9 }; /* two may come in a streaming form as well */
 
@@ -127,7 +127,7 @@ ROUTINE int choose_nothing(const form *f, sample_plan *plan)
 ROUTINE int64_t share_out(const layer *l, schedule *s, int threads, int from)
 {
 #ifdef _OPENMP
-    const double worthwhile = 1 + s->cost / WORK_PER_THREAD;
+    const double worthwhile = s->cost < WORK_FOR_THREADS ? 1 : 1 + s->cost / WORK_PER_THREAD;
     s->threads = threads > 0 ? threads : omp_get_max_threads();
     s->threads = worthwhile < s->threads ? (int)worthwhile : s->threads;
 #else
