@@ -36,6 +36,7 @@ void stream(void *buffer, int64_t bytes, int threads);
 """
 _STEPS = 200_000
 _STREAMED_BYTES = 384 << 20
+_PROBE_ROUNDS = 3
 _PROBE_SECONDS = 0.25
 
 
@@ -89,8 +90,15 @@ def measure_limits(dtype: str, threads: int) -> Limits:
     def multiply_add() -> float:
         return float(probes.multiply_add(_STEPS, 0.5, sink, threads))
 
-    (computing,) = race([multiply_add], _PROBE_SECONDS, "min")
-    (moving,) = race([lambda: probes.stream(buffer, len(buffer), threads)], _PROBE_SECONDS, "min")
+    def stream() -> object:
+        return probes.stream(buffer, len(buffer), threads)
+
+    # New threads may share a core for a while, which would halve a limit and excuse slow layers.
+    rounds = [
+        [race([probe], _PROBE_SECONDS, "min")[0] for probe in (stream, multiply_add)]
+        for _ in range(_PROBE_ROUNDS)
+    ]
+    moving, computing = map(min, zip(*rounds, strict=True))
     return Limits(multiply_add() / computing, len(buffer) / moving)
 
 

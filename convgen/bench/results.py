@@ -28,7 +28,6 @@ class Settings:
     threads: int = 1
     seconds: float = 0.6
     statistic: str = "median"
-    page_faults: bool = False
 
 
 @dataclass(frozen=True)

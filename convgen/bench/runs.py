@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
 from rich.console import Console
@@ -37,10 +37,6 @@ class Findings:
     bars: list[tuple[str, str, float]] = field(default_factory=list)
     failures: int = 0
 
-    def without_targets(self) -> Findings:
-        """The same figures, for a method that the targets were not set for."""
-        return replace(self, figures=[replace(figure, target=None) for figure in self.figures])
-
     def as_json(self, settings: Settings) -> dict[str, Any]:
         """Everything that was measured, as plain data."""
         return {
@@ -60,7 +56,7 @@ def run_layers(
 ) -> Findings:
     """Measure each layer in each order against the baseline of `settings`."""
     bench: Bench = importlib.import_module(f"convgen.bench.{settings.target}").Bench(settings)
-    memory = _level_memory(settings)
+    memory = _level_memory()
     machine = bench.describe() | memory
     title = f"{settings.pass_name} in {settings.dtype}"
     if settings.against != "nothing":
@@ -98,7 +94,7 @@ def run_models(
 
     names = training.select_models(names)
     title = f"training steps in {settings.dtype}, speed-up with the switch on"
-    machine = cpu.describe(settings) | _level_memory(settings)
+    machine = cpu.describe(settings) | _level_memory()
     _print_heading(console, title, machine)
     console.print(tables.STEPS_HEADING, style="bold", soft_wrap=True)
     runs = []
@@ -128,9 +124,7 @@ def run_startup(console: Console, settings: Settings) -> Findings:
     return Findings("start-up", machine, startup.measure_startup(settings))
 
 
-def _level_memory(settings: Settings) -> dict[str, str]:
-    if settings.page_faults:
-        return {"freed memory": "may be unmapped, as in any program"}
+def _level_memory() -> dict[str, str]:
     kept = keep_freed_memory()
     return {"freed memory": "kept, for both sides" if kept else "may be unmapped; not glibc"}
 

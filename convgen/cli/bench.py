@@ -72,12 +72,6 @@ def bench(
     statistic: Annotated[
         Literal["median", "min"], _option(_HOW, "Of each side's times; min suits a busy machine.")
     ] = "median",
-    page_faults: Annotated[
-        bool,
-        _option(
-            _HOW, "Let the allocator return freed memory, as it usually does.", "--page-faults"
-        ),
-    ] = False,
     as_json: Annotated[
         bool, _option(_OUTPUT, "Print JSON, and the table to standard error.", "--json")
     ] = False,
@@ -103,7 +97,6 @@ def bench(
     _at_most_one({**whole, "--pass": pass_name != "backward"})
     _at_most_one({"--isa": isa, "--target cuda": target == "cuda"})
     _at_most_one({"--startup": startup, "--plot": plot})
-    _at_most_one({"--startup": startup, "--page-faults": page_faults})
     if not seconds < float("inf"):
         raise typer.BadParameter(f"--seconds must be finite, got {seconds}")
     if models or target == "cuda":
@@ -122,7 +115,6 @@ def bench(
         threads=machine.thread_count(threads),
         seconds=seconds,
         statistic=statistic,
-        page_faults=page_faults,
     )
     if isa:
         machine.hold_to_isa(isa)
@@ -134,8 +126,6 @@ def bench(
         chosen = _layers(file or layers, random, seed, _split(layer), _split(family))
         chosen = [each.with_batch(batch) if batch else each for each in chosen]
         findings = runs.run_layers(console, chosen, orders, settings, random is not None)
-    if page_faults:
-        findings = findings.without_targets()
     tables.print_figures(console, findings.figures)
     if as_json:
         typer.echo(json.dumps(findings.as_json(settings), indent=1))

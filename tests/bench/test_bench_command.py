@@ -145,18 +145,6 @@ def test_a_model_trains_on_both_sides(bench, monkeypatch):
     )
 
 
-def test_with_page_faults_the_allocator_is_left_alone_and_no_target_applies(
-    bench, file, monkeypatch
-):
-    calls = []
-    monkeypatch.setattr(runs, "keep_freed_memory", lambda: calls.append("kept"))
-    found = findings(bench(file, "--page-faults", "--json"))
-    assert not calls
-    assert {figure["target"] for figure in found["summary"]} == {None}
-    found = findings(bench(file, "--json"))
-    assert calls and any(figure["target"] for figure in found["summary"])
-
-
 def in_a_new_process(*arguments, prelude=""):
     script = f"{prelude}\nfrom convgen.cli import main\nmain()"
     command = [sys.executable, "-c", script, "bench", "--json", "--seconds=0", *arguments]
