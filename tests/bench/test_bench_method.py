@@ -90,7 +90,15 @@ def test_a_layer_near_a_limit_does_not_lose():
 
 @pytest.mark.parametrize(("last", "follows"), [(1.001, True), (2, False), (np.nan, False)])
 def test_a_loss_curve_that_parts_is_noticed(last, follows):
-    assert Steps("", "", 1, 1, (3, 2, last), (3, 2, 1.0), 0).follows == follows
+    assert Steps("", "", 1, 1, 0.5, 0.5, (3, 2, last), (3, 2, 1.0), 0).follows == follows
+
+
+def test_a_step_is_split_into_its_convolutions_and_the_rest():
+    # 6 s of convolutions become 2 s, beside 2 s of other work.
+    run = Steps(
+        "", "", 4, 8, share_on=0.5, share_off=0.75, losses_on=(), losses_off=(), fallbacks=0
+    )
+    assert (run.ratio, run.convolution_ratio, run.ceiling) == (2, 3, 4)
 
 
 @pytest.mark.parametrize(
