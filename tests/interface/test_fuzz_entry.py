@@ -52,6 +52,8 @@ def test_any_problem_gives_a_status_or_a_right_answer(tmp_path, dims):
         pytest.skip("needs clang with libFuzzer (Debian: clang and libclang-rt-dev)")
     seconds = int(os.environ.get("CONVGEN_FUZZ_SECONDS", 30))
     options = ["-seed=1", "-max_len=128", "-len_control=0", "-timeout=30"]
+    # A child inherits its parent's peak memory, which tests of huge arrays raise past the limit.
+    options += ["-rss_limit_mb=0", "-malloc_limit_mb=2048"]
     command = [build_fuzzer(tmp_path, dims), *options, f"-max_total_time={seconds}"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-4000:]
