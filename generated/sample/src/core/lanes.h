@@ -131,11 +131,7 @@ INLINE int64_t count_chunks(const layer *l, int64_t *taps)
 }
 
 /* Taking the rows of a chunk in even blocks: how many of those that are left come next. */
-INLINE int64_t block_rows(const chunk *c, int64_t left)
-{
-    const int64_t most = block_shapes[c->taps].rows;
-    return left <= most ? left : left == most + 1 ? (left + 1) / 2 : most;
-}
+INLINE int64_t block_rows(const chunk *c, int64_t left) { return next_height(left, block_shapes[c->taps].rows); }
 
 /* Paces the fetches over a box's arithmetic, which is a smaller part of its cost than elsewhere. */
 INLINE void pace_box(job *j, const box *b, double taps)

@@ -6,6 +6,9 @@ typedef struct row_list {
     int64_t *a, *c;
 } row_list;
 
+/* The tile that takes the next of `left` rows. Two middling ones beat a sliver. */
+INLINE int64_t next_height(int64_t left, int64_t tallest) { return left <= tallest ? left : left < 2 * tallest ? (left + 1) / 2 : tallest; }
+
 /* Covers the rows and `vectors` columns with tiles, for at most BLOCK terms. Beyond one tile's width,
  * `start` is zeros or NULL. */
 ROUTINE void sweep(const product *whole, const row_list *rows, int64_t vectors, lookahead *ahead)

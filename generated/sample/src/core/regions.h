@@ -52,6 +52,14 @@ INLINE void walk_regions(const layer *l, const box *b, const window *source, con
     walk_axes(&w, 0, l->taps, 0, 0, 0);
 }
 
+/* Lists a region's positions in `table`, which has room for two offsets for each position of the box. */
+INLINE row_list list_positions(const region_walk *w, int64_t *table)
+{
+    row_list rows = {0, table, table + volume_of(w->box->count, AXES)};
+    rows.count = list_offsets(w->region.positions, AXES, rows.a, rows.c);
+    return rows;
+}
+
 /* About how many regions a box has. Near the borders each position has taps of its own. */
 ROUTINE double typical_regions(const layer *l, const int64_t *box)
 {

@@ -94,14 +94,9 @@ typedef struct strip_region {
 
 ROUTINE void list_region(strip_region *r, const region_walk *w)
 {
-    int64_t *const table = ((const strip_task *)w->context)->table;
-    r->positions = (row_list){0, table, table + volume_of(w->box->count, AXES)};
-    r->positions.count = list_offsets(w->region.positions, AXES, r->positions.a, r->positions.c);
+    r->positions = list_positions(w, ((const strip_task *)w->context)->table);
     r->taps = (row_list){list_offsets(w->region.taps, AXES, r->tap_table[0], r->tap_table[1]), r->tap_table[0], r->tap_table[1]};
 }
-
-/* The tile that takes the next of `left` rows. Two middling ones beat a sliver. */
-INLINE int64_t next_height(int64_t left, int64_t tallest) { return left <= tallest ? left : left < 2 * tallest ? (left + 1) / 2 : tallest; }
 
 /* Covers `rows` with the stencil kernel's tiles. */
 ROUTINE void sweep_stencil(const lane_product *p, const row_list *rows)

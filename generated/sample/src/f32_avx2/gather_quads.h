@@ -36,7 +36,7 @@ static void quads_1(const lane_product *p, int size, const int64_t *a_rows, cons
             real *const c0 = p->c + c_rows[0];
             s00 = (s00 + swap_1(s01)) + swap_2(s02 + swap_1(s03));
             if (first + 4 < size)
-s00 += swap_4(load(c0));
+                s00 += swap_4(load(c0));
             const vec start = first == 0 ? load(p->start) : (vec){0};
             store(c0, s00 + start);
         }
@@ -69,7 +69,7 @@ static void quads_2(const lane_product *p, int size, const int64_t *a_rows, cons
             real *const c1 = p->c + c_rows[1];
             s10 = (s10 + swap_1(s11)) + swap_2(s12 + swap_1(s13));
             if (first + 4 < size)
-s00 += swap_4(load(c0)), s10 += swap_4(load(c1));
+                s00 += swap_4(load(c0)), s10 += swap_4(load(c1));
             const vec start = first == 0 ? load(p->start) : (vec){0};
             store(c0, s00 + start);
             store(c1, s10 + start);
@@ -107,7 +107,7 @@ static void quads_3(const lane_product *p, int size, const int64_t *a_rows, cons
             real *const c2 = p->c + c_rows[2];
             s20 = (s20 + swap_1(s21)) + swap_2(s22 + swap_1(s23));
             if (first + 4 < size)
-s00 += swap_4(load(c0)), s10 += swap_4(load(c1)), s20 += swap_4(load(c2));
+                s00 += swap_4(load(c0)), s10 += swap_4(load(c1)), s20 += swap_4(load(c2));
             const vec start = first == 0 ? load(p->start) : (vec){0};
             store(c0, s00 + start);
             store(c1, s10 + start);

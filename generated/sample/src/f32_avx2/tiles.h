@@ -48,7 +48,7 @@ static void tile_8x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 8);
-    b0 = in_register(load(b + 0 * LANES));
+                b0 = in_register(load(b + 0 * LANES));
                 s00 = add_multiple(s00, a0 + k, b0);
                 s10 = add_multiple(s10, a1 + k, b0);
                 s20 = add_multiple(s20, a2 + k, b0);
@@ -110,7 +110,7 @@ static void tile_4x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 4);
-    b0 = in_register(load(b + 0 * LANES));
+                b0 = in_register(load(b + 0 * LANES));
                 s00 = add_multiple(s00, a0 + k, b0);
                 s10 = add_multiple(s10, a1 + k, b0);
                 s20 = add_multiple(s20, a2 + k, b0);
@@ -154,7 +154,7 @@ static void tile_3x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 3);
-    b0 = in_register(load(b + 0 * LANES));
+                b0 = in_register(load(b + 0 * LANES));
                 s00 = add_multiple(s00, a0 + k, b0);
                 s10 = add_multiple(s10, a1 + k, b0);
                 s20 = add_multiple(s20, a2 + k, b0);
@@ -192,7 +192,7 @@ static void tile_2x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 2);
-    b0 = in_register(load(b + 0 * LANES));
+                b0 = in_register(load(b + 0 * LANES));
                 s00 = add_multiple(s00, a0 + k, b0);
                 s10 = add_multiple(s10, a1 + k, b0);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
@@ -224,7 +224,7 @@ static void tile_1x1(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 1);
-    b0 = in_register(load(b + 0 * LANES));
+                b0 = in_register(load(b + 0 * LANES));
                 s00 = add_multiple(s00, a0 + k, b0);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
             } while (--left);
@@ -262,7 +262,7 @@ static void tile_6x2(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             for (; left >= 4; left -= 4) {
                 tick(f, &wait, 48);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -270,7 +270,7 @@ static void tile_6x2(const product *p, const int64_t *a_rows, const int64_t *c_r
                 each = splat(a4[k]); s40 = add_product(s40, each, b0); s41 = add_product(s41, each, b1);
                 each = splat(a5[k]); s50 = add_product(s50, each, b0); s51 = add_product(s51, each, b1);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -278,7 +278,7 @@ static void tile_6x2(const product *p, const int64_t *a_rows, const int64_t *c_r
                 each = splat(a4[k]); s40 = add_product(s40, each, b0); s41 = add_product(s41, each, b1);
                 each = splat(a5[k]); s50 = add_product(s50, each, b0); s51 = add_product(s51, each, b1);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -286,7 +286,7 @@ static void tile_6x2(const product *p, const int64_t *a_rows, const int64_t *c_r
                 each = splat(a4[k]); s40 = add_product(s40, each, b0); s41 = add_product(s41, each, b1);
                 each = splat(a5[k]); s50 = add_product(s50, each, b0); s51 = add_product(s51, each, b1);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -299,7 +299,7 @@ static void tile_6x2(const product *p, const int64_t *a_rows, const int64_t *c_r
                 continue;
             do {
                 tick(f, &wait, 12);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -361,28 +361,28 @@ static void tile_5x2(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             for (; left >= 4; left -= 4) {
                 tick(f, &wait, 40);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
                 each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1);
                 each = splat(a4[k]); s40 = add_product(s40, each, b0); s41 = add_product(s41, each, b1);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
                 each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1);
                 each = splat(a4[k]); s40 = add_product(s40, each, b0); s41 = add_product(s41, each, b1);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
                 each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1);
                 each = splat(a4[k]); s40 = add_product(s40, each, b0); s41 = add_product(s41, each, b1);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -394,7 +394,7 @@ static void tile_5x2(const product *p, const int64_t *a_rows, const int64_t *c_r
                 continue;
             do {
                 tick(f, &wait, 10);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -449,7 +449,7 @@ static void tile_4x2(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 8);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -497,7 +497,7 @@ static void tile_3x2(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 6);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1);
@@ -538,7 +538,7 @@ static void tile_2x2(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 4);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
@@ -572,7 +572,7 @@ static void tile_1x2(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 2);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
             } while (--left);
@@ -607,25 +607,25 @@ static void tile_4x3(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             for (; left >= 4; left -= 4) {
                 tick(f, &wait, 48);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
                 each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1); s32 = add_product(s32, each, b2);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
                 each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1); s32 = add_product(s32, each, b2);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
                 each = splat(a3[k]); s30 = add_product(s30, each, b0); s31 = add_product(s31, each, b1); s32 = add_product(s32, each, b2);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
@@ -636,7 +636,7 @@ static void tile_4x3(const product *p, const int64_t *a_rows, const int64_t *c_r
                 continue;
             do {
                 tick(f, &wait, 12);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
@@ -688,22 +688,22 @@ static void tile_3x3(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             for (; left >= 4; left -= 4) {
                 tick(f, &wait, 36);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
@@ -713,7 +713,7 @@ static void tile_3x3(const product *p, const int64_t *a_rows, const int64_t *c_r
                 continue;
             do {
                 tick(f, &wait, 9);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 each = splat(a2[k]); s20 = add_product(s20, each, b0); s21 = add_product(s21, each, b1); s22 = add_product(s22, each, b2);
@@ -757,7 +757,7 @@ static void tile_2x3(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 6);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 each = splat(a1[k]); s10 = add_product(s10, each, b0); s11 = add_product(s11, each, b1); s12 = add_product(s12, each, b2);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
@@ -793,7 +793,7 @@ static void tile_1x3(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 3);
-    b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
+                b0 = in_register(load(b + 0 * LANES)), b1 = in_register(load(b + 1 * LANES)), b2 = in_register(load(b + 2 * LANES));
                 each = splat(a0[k]); s00 = add_product(s00, each, b0); s01 = add_product(s01, each, b1); s02 = add_product(s02, each, b2);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
             } while (--left);
@@ -827,25 +827,25 @@ static void tile_3x4(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             for (; left >= 4; left -= 4) {
                 tick(f, &wait, 48);
-    each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
+                each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
                 b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0); s20 = add_product(s20, each2, b0);
                 b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1); s21 = add_product(s21, each2, b1);
                 b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2); s22 = add_product(s22, each2, b2);
                 b3 = in_register(load(b + 3 * LANES)); s03 = add_product(s03, each0, b3); s13 = add_product(s13, each1, b3); s23 = add_product(s23, each2, b3);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
+                each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
                 b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0); s20 = add_product(s20, each2, b0);
                 b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1); s21 = add_product(s21, each2, b1);
                 b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2); s22 = add_product(s22, each2, b2);
                 b3 = in_register(load(b + 3 * LANES)); s03 = add_product(s03, each0, b3); s13 = add_product(s13, each1, b3); s23 = add_product(s23, each2, b3);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
+                each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
                 b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0); s20 = add_product(s20, each2, b0);
                 b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1); s21 = add_product(s21, each2, b1);
                 b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2); s22 = add_product(s22, each2, b2);
                 b3 = in_register(load(b + 3 * LANES)); s03 = add_product(s03, each0, b3); s13 = add_product(s13, each1, b3); s23 = add_product(s23, each2, b3);
                 k = opaque_index(k + a_step), b = opaque(b + b_step);
-    each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
+                each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
                 b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0); s20 = add_product(s20, each2, b0);
                 b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1); s21 = add_product(s21, each2, b1);
                 b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2); s22 = add_product(s22, each2, b2);
@@ -856,7 +856,7 @@ static void tile_3x4(const product *p, const int64_t *a_rows, const int64_t *c_r
                 continue;
             do {
                 tick(f, &wait, 12);
-    each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
+                each0 = splat(a0[k]), each1 = splat(a1[k]), each2 = splat(a2[k]);
                 b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0); s20 = add_product(s20, each2, b0);
                 b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1); s21 = add_product(s21, each2, b1);
                 b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2); s22 = add_product(s22, each2, b2);
@@ -904,7 +904,7 @@ static void tile_2x4(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 8);
-    each0 = splat(a0[k]), each1 = splat(a1[k]);
+                each0 = splat(a0[k]), each1 = splat(a1[k]);
                 b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0); s10 = add_product(s10, each1, b0);
                 b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1); s11 = add_product(s11, each1, b1);
                 b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2); s12 = add_product(s12, each1, b2);
@@ -944,7 +944,7 @@ static void tile_1x4(const product *p, const int64_t *a_rows, const int64_t *c_r
             int64_t k = run->a, left = run->count;
             do {
                 tick(f, &wait, 4);
-    each0 = splat(a0[k]);
+                each0 = splat(a0[k]);
                 b0 = in_register(load(b + 0 * LANES)); s00 = add_product(s00, each0, b0);
                 b1 = in_register(load(b + 1 * LANES)); s01 = add_product(s01, each0, b1);
                 b2 = in_register(load(b + 2 * LANES)); s02 = add_product(s02, each0, b2);

@@ -101,9 +101,7 @@ static void multiply_region(const region_walk *w)
     const dense_layout *d = t->layout;
     const region *r = &w->region;
     real *const scratch = t->job->scratch;
-    int64_t *const table = (int64_t *)(scratch + d->rows_at);
-    row_list rows = {0, table, table + volume_of(w->box->count, AXES)};
-    rows.count = list_offsets(r->positions, AXES, rows.a, rows.c);
+    const row_list rows = list_positions(w, (int64_t *)(scratch + d->rows_at));
     product p = t->product;
     p.a += r->source, p.b += r->weight, p.c += r->result;
     loop terms[AXES + 1];
