@@ -57,7 +57,7 @@ class Bench:
         """Check our results for a layer, then race them against the baseline."""
         settings, name = self._settings, self._settings.pass_name
         conv = self._conv(layer, settings.threads)
-        operands = passes.make_operands(layer, order, settings.dtype, name)
+        operands = passes.make_operands(layer, order, settings.dtype, name, settings.data)
         ours = our_pass(conv, name, operands)
         try:
             results = ours()

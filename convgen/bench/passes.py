@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convgen.bench.data import after_relu, through_relu
 from convgen.bench.layers import Layer, Shape
 from convgen.runtime.arrays import dtype_named
 
@@ -63,13 +64,20 @@ def in_order(values: NDArray[Any], order: str, dtype: str) -> NDArray[Any]:
     return array
 
 
-def make_operands(layer: Layer, order: str, dtype: str, pass_name: str) -> Operands:
-    """Normally distributed operands. The weight takes the order too, as it does in a model."""
+def make_operands(
+    layer: Layer, order: str, dtype: str, pass_name: str, data: str = "normal"
+) -> Operands:
+    """Operands that are `normal`, or as between two `relu`s.
+
+    The weight takes the order too, as it does in a model.
+    """
     random = np.random.default_rng(0)
     shapes = [layer.input, layer.weight, layer.output]
     if pass_name == "double":
         shapes += [layer.input, layer.weight]
-    values = (random.standard_normal(shape, np.float32) for shape in shapes)
+    values = [random.standard_normal(shape, np.float32) for shape in shapes]
+    if data == "relu":
+        values[0], values[2] = after_relu(values[0], random), through_relu(values[2], random)
     return Operands(*(in_order(value, order, dtype) for value in values))
 
 

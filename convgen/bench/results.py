@@ -28,6 +28,7 @@ class Settings:
     threads: int = 1
     seconds: float = 0.6
     statistic: str = "median"
+    data: str = "normal"
 
 
 @dataclass(frozen=True)

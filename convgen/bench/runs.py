@@ -58,7 +58,7 @@ def run_layers(
     bench: Bench = importlib.import_module(f"convgen.bench.{settings.target}").Bench(settings)
     memory = _level_memory()
     machine = bench.describe() | memory
-    title = f"{settings.pass_name} in {settings.dtype}"
+    title = f"{settings.pass_name} in {settings.dtype} on {settings.data} data"
     if settings.against != "nothing":
         title += f", speed-up over {tables.baseline_name(settings)}"
     _print_heading(console, title, machine)

@@ -59,6 +59,10 @@ def bench(
     ] = False,
     target: Annotated[Literal["cpu", "cuda"], _option(_HOW, "cuda races cuDNN.")] = "cpu",
     dtype: Annotated[Dtype, _option(_HOW, "The operands' type.")] = "float32",
+    data: Annotated[
+        Literal["normal", "relu"],
+        _option(_HOW, "The operands' values; relu is sparse, with nearly dead channels."),
+    ] = "normal",
     algorithm: Annotated[
         Literal["auto", "direct", "winograd", "tune"], _option(_HOW, "Our side's algorithm.")
     ] = "auto",
@@ -95,6 +99,7 @@ def bench(
     _at_most_one({**whole, **baselines, "--target cuda": target == "cuda"})
     _at_most_one({**whole, "--family": family})
     _at_most_one({**whole, "--pass": pass_name != "backward"})
+    _at_most_one({**whole, "--data": data != "normal"})
     _at_most_one({"--isa": isa, "--target cuda": target == "cuda"})
     _at_most_one({"--startup": startup, "--plot": plot})
     if not seconds < float("inf"):
@@ -115,6 +120,7 @@ def bench(
         threads=machine.thread_count(threads),
         seconds=seconds,
         statistic=statistic,
+        data=data,
     )
     if isa:
         machine.hold_to_isa(isa)

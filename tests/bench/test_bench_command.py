@@ -56,6 +56,21 @@ def test_each_layer_is_checked_and_raced_in_both_orders(bench, file, option):
         assert result["peak_share"] > 0 < result["bandwidth_share"]
 
 
+@pytest.mark.parametrize("data", ["normal", "relu"])
+def test_the_data_reaches_the_kernels_and_is_recorded(bench, file, data, monkeypatch):
+    right, least = convgen.Conv.backward, []
+
+    def watched(conv, input, *arguments, **options):
+        least.append(input.min())
+        return right(conv, input, *arguments, **options)
+
+    monkeypatch.setattr(convgen.Conv, "backward", watched)
+    outcome = bench(file, f"--data={data}", "--json")
+    assert findings(outcome)["settings"]["data"] == data
+    assert f"on {data} data" in outcome.stderr
+    assert (min(least) == 0) == (data == "relu")
+
+
 def test_half_types(bench, file):
     results = findings(bench(file, "--dtype=bfloat16", "--layer=plain", "--json"))["results"]
     assert all(1e-5 < result["error"] < 1e-2 for result in results)
@@ -113,6 +128,7 @@ def test_a_chart_replaces_only_a_chart(bench, file, tmp_path, suffix):
         (["--seconds=nan"], "--seconds"),
         (["--pass=sideways"], "sideways"),
         (["--models", "--startup"], "cannot be combined"),
+        (["--models", "--data=relu"], "cannot be combined"),
         (["--scaling", "--pass=double"], "cannot be combined"),
         (["--plot=chart.txt"], ".png"),
         (["--plot=absent/chart.png"], "no folder"),

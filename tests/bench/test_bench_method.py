@@ -56,6 +56,23 @@ def test_pytorch_keeps_one_dimensional_channels_last_operands():
     assert not grad_input.is_contiguous()
 
 
+@pytest.mark.parametrize("order", ["first", "last"])
+def test_relu_data_is_sparse_with_nearly_dead_channels(order):
+    layer = read_layers()[2]
+    normal, relu = (
+        passes.make_operands(layer, order, "float32", "backward", data)
+        for data in ("normal", "relu")
+    )
+    assert relu.input.min() == 0 > relu.grad_output.min()
+    assert np.array_equal(relu.weight, normal.weight)
+    for name in ("input", "grad_output"):
+        assert np.mean(getattr(normal, name) == 0) < 1e-4
+        counts = np.count_nonzero(getattr(relu, name), axis=(0, 2, 3))
+        dead, alive = np.split(np.sort(counts), 2)
+        assert dead.min() == 0 and 8 < np.median(dead) < dead.max() <= 32
+        assert 0.4 < alive.mean() / (8 * 14 * 14) < 0.6
+
+
 @pytest.mark.parametrize("wrong", [1e-3, np.nan, np.inf])
 def test_one_wrong_element_is_an_error(wrong):
     exact = np.ones((3, 4))
