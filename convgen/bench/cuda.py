@@ -67,7 +67,7 @@ class Bench:
         """Check our results for a layer against the CPU's, then race them against the baseline."""
         settings, name = self._settings, self._settings.pass_name
         conv = convgen.Conv(**layer.arguments, algorithm=settings.algorithm)
-        operands = passes.make_operands(layer, order, settings.dtype, name)
+        operands = passes.make_operands(layer, order, settings.dtype, name, settings.data)
         tensors = operands.map(lambda array: peer.as_tensor(array).cuda())
         ours = our_pass(conv, name, tensors)
         try:
