@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from convgen import compiler, tuning
 from convgen.runtime.arrays import Device
@@ -27,11 +28,20 @@ def spec_for(target: str, dims: int, dtype: str, variant: Variant) -> Spec:
     )
 
 
+def _gpu_archs() -> tuple[str, ...]:
+    from convgen.toolchain import nvcc
+
+    return nvcc.present_archs()
+
+
 class OnDemand(Source):
-    """Every library there can be."""
+    """Every library there can be. CUDA ones are built for this machine's GPUs only."""
 
     def __init__(self) -> None:
         self._loaded: dict[Spec, Library] = {}
+
+    def _for_machine(self, spec: Spec) -> Spec:
+        return replace(spec, archs=_gpu_archs()) if spec.target == "cuda" else spec
 
     def libraries(
         self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
@@ -41,7 +51,8 @@ class OnDemand(Source):
         missing = [spec for spec in dict.fromkeys(specs.values()) if spec not in self._loaded]
         if missing:
             # Threads that race here meet in the cache, as processes do.
-            self._loaded.update(zip(missing, compiler.load(missing), strict=True))
+            built = compiler.load([self._for_machine(spec) for spec in missing])
+            self._loaded.update(zip(missing, built, strict=True))
         return {grad: self._loaded[spec] for grad, spec in specs.items()}
 
     def kernel(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import shlex
 import time
 import warnings
@@ -19,7 +18,7 @@ from convgen.cli.values import choices, per_axis, words
 from convgen.isa import ISAS
 from convgen.runtime.names import REAL_DTYPES
 from convgen.spec import ALL_VARIANTS, GRADS, Spec, Variant
-from convgen.toolchain import cc, host
+from convgen.toolchain import cc, gpus, host
 
 if TYPE_CHECKING:
     from convgen.toolchain.builder import Progress
@@ -28,7 +27,6 @@ _TARGETS = ("cpu", "cuda")
 _ALGORITHMS = ("auto", "direct", "winograd")
 _DTYPES = tuple(REAL_DTYPES)
 _MAX_WINOGRAD_DIMS = 3
-_OLDEST_ARCH = 75
 
 
 def _list_option(metavar: str, help: str) -> Any:
@@ -167,13 +165,12 @@ def _isas(texts: list[str] | None, source_only: bool) -> tuple[str, ...]:
 def _archs(texts: list[str] | None) -> tuple[str, ...]:
     from convgen.toolchain import nvcc
 
-    numbers = set()
+    archs = []
     for word in words(texts or nvcc.DEFAULT_ARCHS):
-        match = re.fullmatch(r"(?:sm_?)?([0-9]{1,2})\.?([0-9])", word)
-        if not match or int(match[1] + match[2]) < _OLDEST_ARCH:
-            raise ValueError(f"--arch is {word!r}; give sm_{_OLDEST_ARCH} or later, such as sm_80")
-        numbers.add(int(match[1] + match[2]))
-    return tuple(f"sm_{number}" for number in sorted(numbers))
+        if (arch := gpus.named(word)) is None:
+            raise ValueError(f"--arch is {word!r}; give sm_{gpus.OLDEST} or later, such as sm_80")
+        archs.append(arch)
+    return gpus.ordered(archs)
 
 
 @contextmanager

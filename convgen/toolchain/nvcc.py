@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from convgen.spec import Spec
-from convgen.toolchain import cc, host
+from convgen.toolchain import cc, gpus, host
 from convgen.toolchain.tools import Tool, Toolchain, ToolchainError
 
 DEFAULT_ARCHS = ("sm_75", "sm_80", "sm_90")
+
+#: Every nvcc from 12.0 on compiles for these, so none has to be asked.
+_KNOWN_TO_ALL = frozenset({"sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90"})
 
 INSTALL_NVCC = (
     "Install NVIDIA's compiler with the `cuda` extra (in convgen's folder: "
@@ -81,9 +87,27 @@ def toolchain(spec: Spec, *, generic: bool = False) -> Toolchain:
 
 def _codes(archs: tuple[str, ...]) -> list[str]:
     """Machine code for each architecture, and the newest one's PTX for later GPUs."""
-    numbers = sorted({arch.removeprefix("sm_") for arch in archs}, key=int)
-    codes = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
-    return [*codes, f"-gencode=arch=compute_{numbers[-1]},code=compute_{numbers[-1]}"]
+    *_, newest = names = gpus.ordered(archs)
+    codes = [f"-gencode=arch={name.replace('sm_', 'compute_')},code={name}" for name in names]
+    # Without its suffix, which would tie the PTX to that one GPU or family.
+    portable = f"compute_{gpus.number(newest)}"
+    return [*codes, f"-gencode=arch={portable},code={portable}"]
+
+
+@cache
+def present_archs() -> tuple[str, ...]:
+    """What to compile for on demand: this machine's GPUs, or the nearest that nvcc knows."""
+    archs = gpus.present()
+    if set(archs) <= _KNOWN_TO_ALL:
+        return archs
+    try:
+        listing = subprocess.run([*find(), "--list-gpu-code"], capture_output=True, text=True)
+    except ToolchainError:  # a warm cache needs no compiler
+        return archs
+    known = gpus.ordered(_KNOWN_TO_ALL.union(re.findall(r"sm_\d+", listing.stdout)))
+    return gpus.ordered(
+        [name for name in known if gpus.number(name) <= gpus.number(arch)][-1] for arch in archs
+    )
 
 
 def _c_compiler(generic: bool) -> Tool:

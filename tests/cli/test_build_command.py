@@ -88,7 +88,7 @@ def test_examples_in_docstrings():
     [
         "--dims 2 --name Mine --dtype complex64 float16 --grad weight --no-transposed --isa neon",
         "--dims 2 --name Mine --kernel-size 3x5 --stride 2 --dilation 1,2 --no-openmp --transposed",
-        "--dims 1 --name Mine --target cuda --arch 8.6 sm_75 --emulate --grad bias",
+        "--dims 1 --name Mine --target cuda --arch 8.6 sm_75 sm_90a --emulate --grad bias",
     ],
 )
 def test_a_module_records_the_command_that_makes_it(flags):

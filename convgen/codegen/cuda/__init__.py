@@ -7,6 +7,7 @@ from convgen.codegen.cuda.catalogue import SUPPORT, catalogue
 from convgen.codegen.rendering import Sources, Unit, render
 from convgen.runtime.names import DTYPE_SUFFIXES
 from convgen.spec import Spec
+from convgen.toolchain import gpus
 
 __all__ = ["emulator", "kernels"]
 
@@ -43,7 +44,7 @@ def emulator(spec: Spec) -> Sources:
 
 
 def _newest(spec: Spec) -> int:
-    return max((int(arch.removeprefix("sm_")) for arch in spec.archs), default=80)
+    return max(map(gpus.number, spec.archs), default=80)
 
 
 def _folder(spec: Spec, folder: str, **values: object) -> dict[str, str]:
