@@ -36,11 +36,7 @@ def quickest(library: Library, request: Request, device: Device, threads: int | 
 def candidates(library: Library, request: Request) -> list[Kernel]:
     """The kernels that may run a request."""
     numbers = range(1, Kernel(library, request).plan().candidates + 1)
-    kernels = [Kernel(library, replace(request, candidate=number)) for number in numbers]
-    if request.problem.causal:
-        # Winograd's rounding would let later inputs leak into earlier outputs.
-        return [kernel for kernel in kernels if kernel.plan().algorithm != "winograd"]
-    return kernels
+    return [Kernel(library, replace(request, candidate=number)) for number in numbers]
 
 
 def _race(kernels: list[Kernel], device: Device, threads: int | None) -> int:

@@ -78,6 +78,9 @@ class _CodePrinter(TextPrinter):
 class CPrinter(_CodePrinter):
     """C's `/` and `%` truncate, so floors go through the helpers of `relations.h`."""
 
+    def _print_And(self, expr: sympy.And) -> str:
+        return " && ".join(map(self._print, expr.args))
+
     def _print_floor(self, expr: sympy.floor) -> str:
         return self._call("floor_div", *expr.args[0].as_numer_denom())
 
@@ -96,6 +99,9 @@ class CPrinter(_CodePrinter):
 
 class PythonPrinter(_CodePrinter):
     """Python's `//` and `%` are true floors, and exact at any size."""
+
+    def _print_And(self, expr: sympy.And) -> str:
+        return " and ".join(map(self._print, expr.args))
 
     def _print_floor(self, expr: sympy.floor) -> str:
         return self._infix("//", *expr.args[0].as_numer_denom())

@@ -1,6 +1,6 @@
 """The derivations that are printed as functions, in C and in Python."""
 
-from convgen.symbolic import modes, paddings, sizes, windows
+from convgen.symbolic import causality, modes, paddings, sizes, windows
 
 #: Each comes after those that it is made of.
 RELATIONS = (
@@ -24,6 +24,7 @@ RELATIONS = (
     paddings.SAME_PADDING,
     paddings.SAME_PAD_BEFORE,
     paddings.SAME_PAD_AFTER,
+    causality.IS_CAUSAL,
     *modes.SOURCES.values(),
     modes.PADDED_SOURCE,
     *modes.LIMITS.values(),

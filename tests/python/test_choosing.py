@@ -74,9 +74,19 @@ def test_the_quickest_candidate_wins(races, monkeypatch):
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "tune"])
-@pytest.mark.parametrize("padding", ["causal", ((2, 0), (1, 1))])
-def test_causal_layers_never_get_winograd(algorithm, padding, races):
-    conv = Conv(padding=padding, algorithm=algorithm)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"padding": "causal"},
+        {"padding": ((2, 0), (1, 1))},
+        {"padding": ((1, 1), (3, 0))},
+        {"padding": ((0, 2), (1, 1)), "transposed": True},
+        {"padding": ((0, 1), (1, 1)), "stride": (2, 1), "transposed": True},
+    ],
+    ids=str,
+)
+def test_causal_layers_never_get_winograd(algorithm, options, races):
+    conv = Conv(**options, algorithm=algorithm)
     passes = conv.explain((4, 64, 28, 28), (64, 64, 3, 3)).passes
     plans = [*passes.values(), *(kernel.plan() for race in races for kernel in race)]
     assert {plan.algorithm for plan in plans} == {"direct"}

@@ -73,6 +73,18 @@ def test_ranges_and_phases(printed):
         assert printed.phase(*arguments) == min(i - p for p in by_output.values() if p <= i)
 
 
+def test_causality(printed):
+    size = 30
+    for taps, s, d, before, after in product(SMALL, SMALL, SMALL, range(11), range(11)):
+        # How far each tap of a window lies after the position that is simultaneous with it.
+        leads = range(-before, 100, d)[:taps]
+        plain = taps > 1 and max(leads) <= 0 and after == 0
+        upsampled = range((size - 1) * s + max(leads) + 1 - after)
+        upsampling = taps > 1 and min(leads) >= 0 and len(upsampled) <= size * s
+        assert printed.is_causal(taps, s, d, before, after, 0) == plain
+        assert printed.is_causal(taps, s, d, before, after, 1) == (plain or upsampling)
+
+
 def test_periods(printed):
     for stride, dilation in product(range(1, 13), repeat=2):
         moves = product(range(1, 13), repeat=2)
@@ -134,7 +146,7 @@ def test_padding_modes(printed, mode, numpy_mode):
 @pytest.mark.parametrize("relation", RELATIONS, ids=lambda relation: relation.name)
 def test_sympy_python_and_c_agree_up_to_the_limits(in_c, relation):
     largest = 2**31 - 1
-    choices = {"i": (-(2**62), -1, 2**62), "mode": range(4)}
+    choices = {"i": (-(2**62), -1, 2**62), "mode": range(4), "transposed": (0, 1)}
     ranges = [choices.get(s.name, (1, 3, largest)) for s in relation.arguments]
     cases = list(product(*ranges))
     python, c = getattr(in_python, relation.name), getattr(in_c, relation.name)

@@ -43,9 +43,8 @@ class Problem:
     @property
     def causal(self) -> bool:
         """Whether some axis is padded so that no output sees a later input."""
-        widths = map(relations.full_padding, self.kernel_size, self.dilation)
-        axes = zip(widths, self.pad_before, self.pad_after, strict=True)
-        return any(before >= width > 0 and after == 0 for width, before, after in axes)
+        geometry = (self.kernel_size, self.stride, self.dilation, self.pad_before, self.pad_after)
+        return any(map(relations.is_causal, *geometry, (self.transposed,) * self.dims))
 
     @property
     def input_shape(self) -> Shape:

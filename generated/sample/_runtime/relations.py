@@ -143,6 +143,21 @@ def same_pad_after(input_size: int, kernel_size: int, stride: int, dilation: int
     )  # fmt: skip
 
 
+def is_causal(
+    kernel_size: int, stride: int, dilation: int, pad_before: int, pad_after: int, transposed: int
+) -> int:
+    """1 if the axis has several taps and is padded to be causal, else 0."""
+    if kernel_size == 1:
+        return 0
+    if pad_after == 0 and pad_before >= dilation * (kernel_size - 1):
+        return 1
+    if transposed == 0:
+        return 0
+    if pad_before <= 0 and pad_after >= dilation * (kernel_size - 1) - pad_before - stride + 1:
+        return 1
+    return 0
+
+
 def reflect_source(i: int, size: int) -> int:
     """The position in [0, size) that 'reflect' padding reads for position i."""
     if i < 0:

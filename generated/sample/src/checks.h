@@ -99,6 +99,7 @@ static int describe_layer(const sample_problem *p, int transposed, int result,
         .padding_mode = p->padding_mode,
         .algorithm = p->algorithm == SAMPLE_AUTO ? SAMPLE_DIRECT : p->algorithm,
         .accumulate = p->accumulate, .per_sample = p->per_sample, .candidate = p->candidate,
+        .transposed = transposed,
     };
     for (int a = 0; a < DIMS; a++)
         f->axes[a] = (form_axis){

@@ -28,6 +28,7 @@ typedef struct form {
     form_axis axes[DIMS];
     int x_last, w_last, g_last; /* whether each array is channels-last */
     int padding_mode, algorithm, accumulate, per_sample, candidate;
+    int transposed; /* matters only to causality */
 } form;
 
 /* The array that `result` names is written, or `bias` for RESULT_BIAS; the others are only read.

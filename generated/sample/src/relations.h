@@ -170,6 +170,17 @@ RELATION int64_t same_pad_after(int64_t input_size, int64_t kernel_size, int64_t
         - floor_div(same_padding(input_size, kernel_size, stride, dilation), 2);
 }
 
+/* 1 if the axis has several taps and is padded to be causal, else 0. */
+RELATION int64_t is_causal(int64_t kernel_size, int64_t stride, int64_t dilation,
+    int64_t pad_before, int64_t pad_after, int64_t transposed)
+{
+    if (kernel_size == 1) return 0;
+    if (pad_after == 0 && pad_before >= dilation * (kernel_size - 1)) return 1;
+    if (transposed == 0) return 0;
+    if (pad_before <= 0 && pad_after >= dilation * (kernel_size - 1) - pad_before - stride + 1) return 1;
+    return 0;
+}
+
 /* The position in [0, size) that 'reflect' padding reads for position i. */
 RELATION int64_t reflect_source(int64_t i, int64_t size)
 {

@@ -18,10 +18,11 @@ typedef struct pass {
 
 INLINE int64_t allowance(const layer *l) { return SHARED_ALLOWANCE + 10 * l->weights; }
 
-INLINE int is_causal(const form *f)
+/* Winograd's rounding would let later inputs leak into the earlier outputs of such a layer. */
+INLINE int has_causal_axis(const form *f)
 {
-    for (const form_axis *axis = f->axes; axis != f->axes + DIMS; axis++)
-        if (axis->taps > 1 && axis->pad_after == 0 && axis->pad_before == full_padding(axis->taps, axis->dilation))
+    for (const form_axis *x = f->axes; x != f->axes + DIMS; x++)
+        if (is_causal(x->taps, x->stride, x->dilation, x->pad_before, x->pad_after, f->transposed))
             return 1;
     return 0;
 }
@@ -48,7 +49,7 @@ INLINE double share_of_allowance(const layer *l, const schedule *s) { return (do
 /* Lists the kernels that can take the layer, uncut. Returns how many, or 0 with the reason. */
 ROUTINE int list_candidates(const layer *l, const form *f, const engine *const *engines, schedule *list, const char **refusal)
 {
-    const int direct_only = f->algorithm == SAMPLE_DIRECT || (f->algorithm == SAMPLE_AUTO && is_causal(f));
+    const int direct_only = f->algorithm == SAMPLE_DIRECT || (f->algorithm == SAMPLE_AUTO && has_causal_axis(f));
     int count = 0;
     *refusal = "this library holds no Winograd kernel, which takes 1 to 3 axes";
     for (const engine *const *e = engines; *e; e++) {
