@@ -118,6 +118,43 @@ def test_other_arrays_go_through_dlpack_with_out_and_workspace(gpu, versioned):
     assert_close(y, REFERENCE.forward(X, W))
 
 
+class Unversioned(Foreign):
+    """Takes `max_version` and ignores it, as JAX does, whose other interface says read-only."""
+
+    def __init__(self, host, read_only=None):
+        super().__init__(host)
+        if read_only is not None:
+            self.__cuda_array_interface__ = {"data": (host.ctypes.data, read_only)}
+
+    def __dlpack__(self, *, stream=None, max_version=None):
+        return self.host.__dlpack__()
+
+
+class Streamless(Unversioned):
+    """As TensorFlow's."""
+
+    def __dlpack__(self, *, stream=None, max_version=None):
+        if stream is not None:
+            raise RuntimeError("cannot export with a stream")
+        return self.host.__dlpack__()
+
+
+@pytest.mark.parametrize("name", ["out", "workspace"])
+@pytest.mark.parametrize("kind", [Unversioned, Streamless, lambda host: Unversioned(host, True)])
+def test_immutable_arrays_are_read_and_never_written(gpu, kind, name):
+    assert_close(gpu.conv.forward(tensor(X), kind(W)).numpy(), REFERENCE.forward(X, W))
+    arrays = others()
+    with pytest.raises(ValueError, match=f"{name} is read-only"):
+        gpu.conv.forward(**arrays | {name: kind(arrays[name].host)})
+    assert len(gpu.launches) == 1
+
+
+def test_an_unversioned_array_that_says_it_is_writable_is_written(gpu):
+    out = Unversioned(G.copy(), read_only=False)
+    gpu.conv.forward(**others() | {"out": out})
+    assert_close(out.host, REFERENCE.forward(X, W))
+
+
 def test_dlpack_arrays_are_given_back(gpu):
     host = W.copy()
     references = sys.getrefcount(host)
@@ -256,7 +293,7 @@ def test_autograd_runs_through_the_cuda_kernels(facade):
 def test_the_benchmark_needs_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(BenchError, match="needs an NVIDIA GPU"):
-        bench.Bench(Settings(target="cuda"))
+        bench.Bench(Settings(target="cuda")).describe()
 
 
 def test_the_benchmark_checks_and_then_times_with_and_without_tf32(facade, monkeypatch):

@@ -90,6 +90,17 @@ def test_other_dlpack_arrays():
     assert (out.tensor == 18).all()
 
 
+def test_jax_arrays_are_read_and_never_written(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs JAX with CUDA")
+    x, w = torch.ones(1, 2, 4, 4, device="cuda"), jax.numpy.ones((2, 2, 3, 3))
+    assert (convgen.Conv().forward(x, w) == 18).all()
+    with pytest.raises(ValueError, match="out is read-only"):
+        convgen.Conv().forward(x, w, out=jax.numpy.zeros((1, 2, 2, 2)))
+
+
 def test_the_benchmark():
     layer = Layer("small", "dense", (2, 64, 28, 28), (64, 64, 3, 3), (1, 1), (1, 1), (1, 1), (0, 0))
     result = Bench(Settings(target="cuda", seconds=0.1)).measure(layer, "last")
