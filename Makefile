@@ -9,13 +9,20 @@ PYTEST_FLAGS ?= -n 2 --dist loadfile
 
 SAMPLE = --name sample --dims 1 --grad input --no-transposed --algorithm direct --isa avx2
 
-.PHONY: help demo test test-slow test-gpu lint sample
+# Wheels for a GPU machine that is offline, and that machine's Python and processor.
+KIT ?= .gpu-kit
+KIT_PYTHON ?= 3.12
+KIT_MACHINE ?= x86_64
+CHECK_GPU = -m convgen check-gpu --tests tests/cuda $(GPU_FLAGS)
+
+.PHONY: help demo test test-slow test-gpu gpu-kit lint sample
 
 help:
 	@echo "make demo       build a module and train a small network with it"
 	@echo "make test       run the tests"
 	@echo "make test-slow  run the slow tests: sanitizers, emulated processors, huge arrays"
-	@echo "make test-gpu   run the tests that need an NVIDIA GPU"
+	@echo "make test-gpu   build, check and time the CUDA kernels on this machine's GPU"
+	@echo "make gpu-kit    gather the wheels that test-gpu needs on a machine that is offline"
 	@echo "make lint       check style and types"
 	@echo "make sample     generate the sample in generated/ again"
 
@@ -28,16 +35,26 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -m "slow and not gpu"
 
-# Without PyTorch's allocator, each array is an allocation whose ends the sanitizer knows.
-test-gpu: export CONVGEN_TEST_CACHE_DIR ?= $(abspath $(VENV))/gpu-kernels
+# With a kit, this uses the machine's own Python and PyTorch, and needs no network.
+ifeq ($(wildcard $(KIT)/*.whl),)
 test-gpu: $(VENV)/.dev
-	$(BIN)/python -m pytest -m gpu
-	@command -v compute-sanitizer >/dev/null || { echo "compute-sanitizer is not installed: skipped"; exit 0; }; \
-	export PYTORCH_NO_CUDA_MEMORY_CACHING=1; \
-	for tool in memcheck racecheck synccheck; do \
-	    compute-sanitizer --tool $$tool --error-exitcode 1 --target-processes application-only \
-	        $(BIN)/python -m pytest -m gpu tests/cuda/test_cuda_kernels.py || exit 1; \
-	done
+	$(BIN)/python $(CHECK_GPU)
+else
+test-gpu:
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-index --no-deps --upgrade \
+	    --target $(KIT)/installed $(KIT)/*.whl
+	PYTHONPATH="$(CURDIR):$(abspath $(KIT))/installed" $(PYTHON) $(CHECK_GPU)
+endif
+
+# What convgen and its tests need, less what any machine with PyTorch has.
+gpu-kit: | $(BIN)/pip
+	rm -rf $(KIT)/*.whl $(KIT)/installed
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest $(KIT) \
+	    --only-binary=:all: --python-version $(KIT_PYTHON) \
+	    $(foreach glibc,2_17 2_24 2_27 2_28,--platform manylinux_$(glibc)_$(KIT_MACHINE)) \
+	    --platform manylinux2014_$(KIT_MACHINE) . hypothesis pytest pytest-xdist
+	cd $(KIT) && rm numpy-*.whl sympy-*.whl mpmath-*.whl
+	du -sh $(KIT)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -12,6 +12,7 @@ import typer
 from convgen.cli.bench import bench
 from convgen.cli.build import build
 from convgen.cli.cache import cache
+from convgen.cli.check_gpu import check_gpu
 from convgen.cli.doctor import doctor
 from convgen.cli.formulas import formulas
 from convgen.cli.values import SeveralValues
@@ -65,6 +66,7 @@ def _options(
 app.command(cls=SeveralValues)(_reporting_mistakes(build))
 app.command(cls=SeveralValues)(_reporting_mistakes(formulas))
 app.command()(_reporting_mistakes(bench))
+app.command(cls=SeveralValues)(_reporting_mistakes(check_gpu))
 app.command()(_reporting_mistakes(doctor))
 app.command()(_reporting_mistakes(cache))
 

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+import convgen
 from convgen import compiler
 from convgen.runtime import conv, gpu, sources
 from convgen.runtime.names import REAL_DTYPES
@@ -14,19 +15,20 @@ from convgen.spec import Spec
 
 @cache
 def library(dims, dtype, arch):
-    """Every pass of one rank and real dtype: emulating `arch`, or for a GPU if that is None."""
-    archs = (arch,) if arch else ()
-    spec = Spec("cuda_test", dims, "cuda", (dtype,), archs=archs, emulate=arch is not None)
+    """Every pass of one rank and real dtype, emulating `arch`."""
+    spec = Spec("cuda_test", dims, "cuda", (dtype,), archs=(arch,), emulate=True)
     return compiler.load([spec])[0]
 
 
 class Libraries(sources.Source):
-    """`emulate` says which arrays a call takes, whichever kind of library runs it."""
+    """`emulate` says which arrays a call takes. Without an `arch`, the libraries are the GPU's."""
 
     def __init__(self, arch, emulate):
         self.arch, self.emulate = arch, emulate
 
     def libraries(self, target, dims, dtype, transposed, grads):
+        if self.arch is None:
+            return convgen.Conv._source.libraries("cuda", dims, dtype, transposed, grads)
         return dict.fromkeys(grads, library(dims, REAL_DTYPES[dtype], self.arch))
 
     def device(self, values, workspace):

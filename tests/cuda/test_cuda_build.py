@@ -22,7 +22,8 @@ WHEELS = Path(sysconfig.get_path("purelib"), "nvidia", "cu13")
 
 
 def python(*arguments, cwd, **variables):
-    environment = os.environ | {"PYTHONPATH": f"generated{os.pathsep}{Path(__file__).parent}"}
+    path = ("generated", str(Path(__file__).parent), os.environ.get("PYTHONPATH", "generated"))
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(path)}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(
         command, cwd=cwd, env=environment | variables, capture_output=True, text=True
@@ -181,8 +182,8 @@ def test_source_only_needs_no_compiler_and_is_what_the_emulator_runs(tmp_path):
             assert all("TARGET[]" in line for line in differences), path
 
 
-def run_example(folder, *flags):
-    build(folder, "--dims", 3, *flags)
+def run_example(folder, *flags, archs=()):
+    build(folder, "--dims", 3, *flags, *(f"--arch={arch}" for arch in archs))
     done = python(EXAMPLE, *flags, cwd=folder)
     assert done.returncode == 0, done.stderr
     errors = [float(error) for error in re.findall(r"error (\S+)", done.stdout)]
@@ -196,4 +197,4 @@ def test_the_example_runs_in_the_emulator(tmp_path):
 
 @pytest.mark.gpu
 def test_the_example_runs_on_a_gpu(tmp_path):
-    run_example(tmp_path)
+    run_example(tmp_path, archs=nvcc.present_archs())
