@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from struct import Struct
 from typing import Any
 
-from . import threads as thread_counts
-from . import workspace
+from . import interrupts, workspace
+from . import threads as teams
 from .names import C_ELEMENTS, DTYPE_SUFFIXES, variant_name
 from .problem import Problem
 
@@ -24,6 +26,9 @@ _COPIED_FIELDS = (
     *("stride", "dilation", "pad_before", "pad_after", "output_padding"),
 )
 _GEOMETRY = ("kernel_size", "stride", "dilation")
+
+#: From about this many cycles on, a pass gains from threads, and a microsecond is nothing to it.
+_LONG_CYCLES, _PRODUCTS_PER_CYCLE = 1 << 19, 16
 
 #: A 64-bit little-endian file's magic, and its section headers' offset, size and number.
 _ELF_HEADER, _ELF_MAGIC = Struct("<6s34xQ10xHH"), b"\x7fELF\x02\x01"
@@ -67,10 +72,16 @@ class Library:
         self.manifest: dict[str, Any] = json.loads((self.folder / "manifest.json").read_bytes())
         self.name: str = self.manifest["name"]
         self.ffi: Any = _declarations(self.folder, self.name)
-        self.symbols: Any = _open(self.ffi, self.folder / f"lib{self.name}.so")
+        self.file = self.folder / f"lib{self.name}.so"
+        self.symbols: Any = _open(self.ffi, self.file)
 
     def __repr__(self) -> str:
         return f"Library({str(self.folder)!r})"
+
+    @cached_property
+    def default_threads(self) -> Callable[[], int]:
+        """A function that tells how many threads a count of 0 means on the thread that calls it."""
+        return teams.default_count(self.file) if self.manifest["openmp"] else lambda: 1
 
     def constant(self, name: str) -> int:
         """One of the header's enumerators, such as "reflect" or "bad_workspace"."""
@@ -108,6 +119,7 @@ class Kernel:
         self.elements: Any = library.ffi.typeof(f"{C_ELEMENTS[request.dtype]}[]")
         self._pointer: Any = library.ffi.typeof("void *")
         self._too_little_workspace = library.constant("bad_workspace")
+        self._is_long = _cycles(request.problem) >= _LONG_CYCLES
         self.plan(1)
 
     def plan(self, threads: int | None = None) -> KernelPlan:
@@ -115,7 +127,7 @@ class Kernel:
         library = self.library
         plan = _new_struct(library, "plan")
         planner = getattr(library.symbols, f"{self.entry}_plan")
-        counts = () if library.manifest["target"] == "cuda" else (thread_counts.count(threads),)
+        counts = () if library.manifest["target"] == "cuda" else (threads or 0,)
         status = planner(self.problem, *counts, plan)
         if status == library.constant("bad_algorithm"):
             reason = library.text(plan.reason) or library.status_text(status)
@@ -148,14 +160,31 @@ class Kernel:
         return [cast(self._pointer, address or 0) for address in addresses]
 
     def run(self, pointers: Sequence[Any], threads: int | None) -> None:
-        """Run a CPU library's kernel in this thread's workspace. The GIL is released meanwhile."""
-        count = thread_counts.count(threads)
+        """Run a CPU library's kernel. The GIL is released meanwhile, and Ctrl-C stops it."""
+        if not (self._is_long and interrupts.reach_this_thread()):
+            self._call(self.problem, pointers, threads, workspace.kept)
+        elif teams.is_cut_off() and (count := threads or self.library.default_threads()) > 1:
+            interrupts.run(partial(self._call, self._stoppable, pointers, count), teams.stand_in())
+        else:
+            interrupts.run(partial(self._call, self._stoppable, pointers, threads))
+
+    @cached_property
+    def _stoppable(self) -> Any:
+        """The problem for the main thread. Another thread must not wait for the GIL in a pass."""
+        problem = _problem_struct(self.library, self.request)
+        problem.should_stop = self.library.ffi.cast("int (*)(void *)", interrupts.should_stop())
+        return problem
+
+    def _call(
+        self, problem: Any, pointers: Sequence[Any], threads: int | None, kept: workspace.Kept
+    ) -> None:
+        count = 1 if teams.cut_off_thread and teams.is_cut_off() else threads or 0
         # Asking for the size first would plan twice, and the answer changes with OpenMP's
         # default thread count. A call that is refused has written nothing.
-        status = self.function(self.problem, *pointers, *workspace.kept.buffer, count)
+        status = self.function(problem, *pointers, *kept.buffer, count)
         if status == self._too_little_workspace:
-            scratch = workspace.reserve(self.plan(threads).workspace)
-            status = self.function(self.problem, *pointers, *scratch, count)
+            scratch = kept.reserve(self.plan(count).workspace)
+            status = self.function(problem, *pointers, *scratch, count)
         if status:
             self.check(status)
 
@@ -227,9 +256,26 @@ def _check_geometry(library: Library, problem: Problem) -> None:
             )
 
 
+def _cycles(problem: Problem) -> int:
+    """Roughly the least that a pass takes: for its products, and for the elements that it moves."""
+    windows = math.prod(problem.input_size if problem.transposed else problem.output_size)
+    weights = math.prod(problem.weight_shape)
+    padded = math.prod(
+        map(sum, zip(problem.pad_before, problem.input_size, problem.pad_after, strict=True))
+    )
+    moved = problem.batch * problem.in_channels * padded + math.prod(problem.output_shape) + weights
+    return problem.batch * windows * weights // _PRODUCTS_PER_CYCLE + moved
+
+
 def _new_struct(library: Library, kind: str) -> Any:
-    struct = library.ffi.new(f"{library.name}_{kind} *")
-    struct.size = library.ffi.sizeof(struct[0])
+    """A zeroed struct from Python's allocator.
+
+    `ffi.new` would take it from malloc's heap. There each cached plan would cut the space that
+    tensors have freed into pieces too small for the next, longer one, and the heap would grow.
+    """
+    ffi, name = library.ffi, f"{library.name}_{kind}"
+    struct = ffi.from_buffer(f"{name} *", bytearray(ffi.sizeof(name)))
+    struct.size = ffi.sizeof(name)
     return struct
 
 

@@ -17,19 +17,20 @@ _KEPT_BYTES = 256 << 20
 _ffi: Any = FFI()
 
 
-class _Kept(threading.local):
+class Kept(threading.local):
+    """The buffer that each thread last needed, as a pointer and a number of bytes."""
+
     buffer: tuple[Any, int] = (_ffi.NULL, 0)
 
+    def reserve(self, size: int) -> tuple[Any, int]:
+        """A pointer to at least `size` bytes, which live as long as it does, and their number."""
+        if size <= self.buffer[1]:
+            return self.buffer
+        if size > _KEPT_BYTES:
+            return _ffi.from_buffer(np.empty(size, np.uint8)), size
+        self.buffer = Kept.buffer  # so that the old and the new are never held together
+        self.buffer = (_ffi.from_buffer(np.empty(size, np.uint8)), size)
+        return self.buffer
 
-kept = _Kept()
 
-
-def reserve(size: int) -> tuple[Any, int]:
-    """A pointer to at least `size` bytes, which live as long as it does, and their number."""
-    if size <= kept.buffer[1]:
-        return kept.buffer
-    if size > _KEPT_BYTES:
-        return _ffi.from_buffer(np.empty(size, np.uint8)), size
-    kept.buffer = _Kept.buffer  # so that the old and the new are never held together
-    kept.buffer = (_ffi.from_buffer(np.empty(size, np.uint8)), size)
-    return kept.buffer
+kept = Kept()

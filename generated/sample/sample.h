@@ -33,7 +33,8 @@ enum sample_status {
     SAMPLE_BAD_WORKSPACE = 13,
     SAMPLE_BAD_PROCESSOR = 14,
     SAMPLE_NO_DRIVER = 15,
-    SAMPLE_LAUNCH_FAILED = 16
+    SAMPLE_LAUNCH_FAILED = 16,
+    SAMPLE_STOPPED = 17
 };
 
 /* Arrays are dense. Channels-last moves axis 1 to the end, in a weight too. */
@@ -74,6 +75,10 @@ typedef struct sample_problem {
     int32_t accumulate; /* 1: add to the result instead of overwriting it */
     int32_t per_sample; /* 1: grad_weight is `batch` weights, one after the other */
     int32_t candidate;  /* 0: the planner chooses; 1 to plan.candidates: run that kernel */
+    /* Unless NULL, the calling thread asks this about ten times a second. If the answer is not 0,
+     * the pass returns SAMPLE_STOPPED and its result is undefined. */
+    int (*should_stop)(void *context);
+    void *context;
 } sample_problem;
 
 /* What a pass will do. The texts are constants of the library. */

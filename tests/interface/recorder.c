@@ -3,6 +3,7 @@
 
 #pragma GCC visibility push(default)
 form last_form;
+caller last_caller;
 form_arrays last_arrays;
 size_t last_workspace_size;
 int last_threads, calls;
@@ -22,6 +23,7 @@ int conv_form_run_f32(const form *f, const form_arrays *arrays, void *workspace,
 {
     (void)workspace;
     last_form = *f;
+    last_caller = *f->caller;
     last_arrays = *arrays;
     last_workspace_size = workspace_size;
     last_threads = threads;

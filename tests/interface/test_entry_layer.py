@@ -49,6 +49,7 @@ class Module:
         self.ffi.cdef(re.search(r"begin\. \*/(.*)/\* Declarations end", files["conv.h"], re.S)[1])
         self.ffi.cdef(re.search(r"enum \{ DIMS.*\} form_arrays;", files["src/form.h"], re.S)[0])
         self.ffi.cdef("extern form last_form; extern form_arrays last_arrays;")
+        self.ffi.cdef("extern caller last_caller;")
         self.ffi.cdef("extern size_t last_workspace_size; extern int last_threads, calls;")
         self.lib = self.ffi.dlopen(str(folder / "lib.so"))
         self.statuses = self.ffi.typeof("enum conv_status").elements
@@ -218,6 +219,22 @@ def test_arrays_may_touch(module):
     grad_output, size = ADDRESSES[0], 4 * 2 * 6 * 3 * 7
     for grad_bias in (grad_output + size, grad_output - 4 * 6):
         assert module.run(Variant("bias"), module.problem(), (grad_output, grad_bias)) == "OK"
+
+
+def test_a_problem_that_ends_with_candidate_is_neither_read_nor_written_beyond(module):
+    ffi = module.ffi
+    size = ffi.offsetof("conv_problem", "should_stop")
+    assert size == 184
+    problem = module.problem(size=size)
+    beyond = ffi.buffer(problem)[size:] = b"\xab" * (ffi.sizeof("conv_problem") - size)
+    assert module.call("set_padding", problem, module.lib.CONV_FULL) == "OK"
+    assert (tuple(problem.pad_after), ffi.buffer(problem)[size:]) == ((2, 3), beyond)
+    assert module.plan(FORWARD, problem)[0] == module.run(FORWARD, problem) == "OK"
+    assert not module.lib.last_caller.should_stop
+    problem.size = ffi.sizeof("conv_problem")
+    assert module.run(FORWARD, problem) == "OK"
+    assert module.lib.last_caller.should_stop == problem.should_stop
+    assert module.lib.last_caller.context == problem.context
 
 
 def test_plans_and_threads(module):

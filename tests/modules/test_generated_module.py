@@ -224,3 +224,19 @@ def test_two_modules_in_one_cxx_program(folder, narrow, tmp_path):
     paths = [f"{flag}{path}" for path in (folder, narrow) for flag in ("-I", "-L", "-Wl,-rpath,")]
     run("c++", "-Wall", "-Werror", "both.cpp", *paths, "-lconv2d_cpu", "-lnarrow", cwd=tmp_path)
     run(tmp_path / "a.out")
+
+
+def test_a_signal_stops_a_long_pass(folder):
+    program = """
+import signal, numpy as np
+from conv2d_cpu import Conv
+x, w = np.ones((1, 256, 1, 16511), "float32"), np.ones((256, 256, 1, 128), "float32")
+out = np.zeros((1, 256, 1, 16384), "float32")
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+try:
+    Conv(threads=1).forward(x, w, out=out)
+except KeyboardInterrupt:
+    print("unfinished" if (out == 0).any() else "finished")
+"""
+    assert python(program, folder.parent) == "unfinished\n"

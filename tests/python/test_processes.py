@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
@@ -114,6 +115,71 @@ def test_a_child_that_imports_convgen_after_its_parent_used_openmp():
     assert run_python(source) == "128.0"
 
 
+COUNT_THREADS = """
+    import multiprocessing, os, numpy as np, torch
+    {preamble}
+
+    def threads_started(limit):
+        import convgen
+        if limit:
+            torch.set_num_threads(limit)
+        x, w = np.ones((4, 32, 64, 64), "float32"), np.ones((32, 32, 2, 2), "float32")
+        conv = convgen.Conv(algorithm="direct")
+        conv.forward(x[:1, :, :2, :2], w)
+        before = len(os.listdir("/proc/self/task"))
+        assert all((conv.forward(x, w) == 128).all() for _ in range(3))
+        return len(os.listdir("/proc/self/task")) - before
+
+    def main():
+        context = multiprocessing.get_context("{method}")
+        context.set_forkserver_preload(["script"])
+        for limit in (None, 1):
+            with context.Pool(1) as pool:
+                print(pool.apply_async(threads_started, (limit,)).get(timeout=120))
+"""
+RUN_OPENMP = "torch.ones(1 << 22).exp()"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("method", "preamble"),
+    [
+        ("forkserver", "import convgen; convgen.Conv"),
+        ("forkserver", ""),
+        ("forkserver", RUN_OPENMP),
+        ("fork", f"import convgen; convgen.Conv; {RUN_OPENMP}"),
+    ],
+)
+def test_a_worker_has_a_whole_team_unless_it_is_limited(tmp_path, method, preamble):
+    source = textwrap.dedent(COUNT_THREADS).format(method=method, preamble=preamble)
+    (tmp_path / "script.py").write_text(source)
+    settings = {"OMP_NUM_THREADS": "5", "MKL_NUM_THREADS": "5", "MKL_DYNAMIC": "false"}
+    done = subprocess.run(
+        [sys.executable, "-c", "import script; script.main()"],
+        cwd=tmp_path,
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.stdout.split() == ["5", "0"], done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_passes_of_any_size_keep_one_team():
+    source = """
+        import os, numpy as np, convgen
+        conv, w = convgen.Conv(padding=1, threads=16), np.ones((16, 16, 3, 3), "float32")
+        teams = set()
+        for size in (200, 12, 24, 32, 48, 200, 40, 200):
+            x = np.ones((2, 16, size, size), "float32")
+            conv.backward(x, w, conv.forward(x, w))
+            teams.add(frozenset(os.listdir("/proc/self/task")))
+        print(len(teams), len(teams.pop()) >= 16)
+    """
+    assert run_python(source) == "1 True"
+
+
 def test_a_warm_start_imports_little():
     call = """
         import sys, numpy as np, convgen
@@ -156,3 +222,21 @@ def test_a_million_calls_leak_nothing():
     before = resident_pages()
     call_on_changing_shapes(range(100_000, 1_100_000))
     assert resident_pages() - before < 1000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_ever_longer_inputs_do_not_grow_the_heap():
+    source = """
+        import torch, convgen.torch
+        torch.set_num_threads(1)
+        convgen.torch.enable()
+        layer = torch.nn.Conv1d(16, 16, 3, padding=1)
+
+        def resident_mebibytes(lengths):
+            for length in lengths:
+                layer(torch.ones(2, 16, length, requires_grad=True)).sum().backward()
+            return int(open("/proc/self/statm").read().split()[1]) * 4 >> 10
+
+        print(-resident_mebibytes(range(3990, 4000)) + resident_mebibytes(range(4000, 5000)))
+    """
+    assert int(run_python(source)) < 60

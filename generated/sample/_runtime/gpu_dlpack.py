@@ -13,6 +13,7 @@ from .gpu_arrays import GpuArray
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _READ_ONLY, _IS_COPIED = 1, 2
+_WRITTEN = ("out", "workspace")
 
 #: DLPack spells CUDA's legacy default stream 1, and forbids 0.
 _DEFAULT_STREAM = 1
@@ -68,11 +69,10 @@ def borrow(name: str, value: Any, stream: int) -> GpuArray:
 
     The capsule is kept and never renamed, so its own destructor gives the array back.
     """
-    try:
-        capsule = value.__dlpack__(stream=stream or _DEFAULT_STREAM, max_version=(1, 0))
-    except TypeError:  # a library from before DLPack 1.0
-        capsule = value.__dlpack__(stream=stream or _DEFAULT_STREAM)
+    capsule, knows_versions = _export(value, stream or _DEFAULT_STREAM)
     tensor, flags = _open(name, capsule)
+    if flags is None:
+        flags = 0 if name in _WRITTEN and _may_write(value, knows_versions) else _READ_ONLY
 
     dtype_name = f"{_KINDS.get(tensor.code, 'unknown')}{tensor.bits}"
     try:
@@ -91,10 +91,33 @@ def borrow(name: str, value: Any, stream: int) -> GpuArray:
     return GpuArray(address, shape, strides, dtype, capsule, writable)
 
 
-def _open(name: str, capsule: Any) -> tuple[_Tensor, int]:
+def _export(value: Any, stream: int) -> tuple[Any, bool]:
+    """A capsule, and whether its library has heard of DLPack 1.0."""
+    try:
+        return value.__dlpack__(stream=stream, max_version=(1, 0)), True
+    except TypeError:
+        return value.__dlpack__(stream=stream), False
+    except RuntimeError as refusal:
+        if "stream" not in str(refusal):
+            raise
+    # TensorFlow takes no stream, and finishes its pending work before it exports.
+    return value.__dlpack__(max_version=(1, 0)), True
+
+
+def _may_write(value: Any, knows_versions: bool) -> bool:
+    """An unversioned capsule cannot forbid writing, and JAX and TensorFlow give no other kind.
+
+    Their arrays are immutable. Only a library from before DLPack 1.0 is trusted without a word.
+    """
+    interface = getattr(value, "__cuda_array_interface__", None)
+    return not (interface["data"][1] if interface else knows_versions)
+
+
+def _open(name: str, capsule: Any) -> tuple[_Tensor, int | None]:
+    """The array, and its flags if the capsule has any."""
     kind = _capsule_name(capsule)
     if kind == b"dltensor":
-        return _Tensor.from_address(_capsule_pointer(capsule, kind)), 0
+        return _Tensor.from_address(_capsule_pointer(capsule, kind)), None
     if kind == b"dltensor_versioned":
         managed = _Versioned.from_address(_capsule_pointer(capsule, kind))
         if managed.major == 1:

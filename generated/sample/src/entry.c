@@ -50,6 +50,8 @@ const char *sample_status_text(int status)
         return "there is no NVIDIA driver or GPU, or the driver is too old for this module";
     case SAMPLE_LAUNCH_FAILED:
         return "a CUDA kernel could not be launched";
+    case SAMPLE_STOPPED:
+        return "the pass was stopped before its end, so its result is undefined";
     default:
         return "unknown status";
     }
@@ -102,6 +104,17 @@ static int begin_running(const sample_problem *problem, int transposed, int resu
 /* Results do not depend on the thread count, and OpenMP aborts if it cannot start its threads. */
 static int at_most_1024(int threads) { return (int)min_int(threads, 1024); }
 
+/* A program that was compiled with the first, shorter problem cannot stop a pass. */
+static caller caller_of(const sample_problem *problem, int threads)
+{
+    caller c = {.threads = at_most_1024(threads)};
+    if (problem->size == sizeof *problem) {
+        c.should_stop = problem->should_stop;
+        c.context = problem->context;
+    }
+    return c;
+}
+
 int sample_grad_input_f32_plan(const sample_problem *problem,
     int threads, sample_plan *plan)
 {
@@ -123,6 +136,9 @@ int sample_grad_input_f32(const sample_problem *problem,
     const int status = begin_running(problem, 0, RESULT_X, &arrays, sizeof *grad_input, &f);
     if (status != SAMPLE_OK) return status;
     if (threads < 0) return SAMPLE_BAD_OPTION;
-    return sample_form_run_f32(&f, &arrays, workspace, workspace ? workspace_size : 0,
-        at_most_1024(threads));
+    caller c = caller_of(problem, threads);
+    f.caller = &c;
+    const int outcome = sample_form_run_f32(&f, &arrays, workspace, workspace ? workspace_size : 0,
+        c.threads);
+    return c.stopped ? SAMPLE_STOPPED : outcome;
 }

@@ -20,6 +20,15 @@ typedef struct form_axis {
     int64_t pad_after; /* matters only to padding modes other than zeros, and to causality */
 } form_axis;
 
+/* What a running pass knows of whoever called it. */
+typedef struct caller {
+    int threads; /* 0 for OpenMP's default */
+    int (*should_stop)(void *context);
+    void *context;
+    int64_t tick; /* when should_stop was last due; 0 at first */
+    int stopped;
+} caller;
+
 /* A checked problem. The batch and the channel counts may be zero. */
 typedef struct form {
     int result;
@@ -29,6 +38,7 @@ typedef struct form {
     int x_last, w_last, g_last; /* whether each array is channels-last */
     int padding_mode, algorithm, accumulate, per_sample, candidate;
     int transposed; /* matters only to causality */
+    caller *caller; /* NULL if the pass is only planned */
 } form;
 
 /* The array that `result` names is written, or `bias` for RESULT_BIAS; the others are only read.

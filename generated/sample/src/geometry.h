@@ -4,6 +4,8 @@
 #ifndef SAMPLE_GEOMETRY_H
 #define SAMPLE_GEOMETRY_H
 
+#include <string.h>
+
 #include "form.h"
 #include "relations.h"
 
@@ -29,8 +31,10 @@ static int aligned(const void *pointer, size_t alignment)
 /* All that a named padding depends on. */
 static int check_windows(const sample_problem *p)
 {
-    /* There is one version of the struct so far. A larger one may ask for what we cannot know. */
-    if (!aligned(p, _Alignof(sample_problem)) || p->size != sizeof *p) return SAMPLE_BAD_STRUCT;
+    /* The struct first ended with `candidate`. A larger one than ours may ask for what we cannot know. */
+    const size_t first_size = offsetof(sample_problem, candidate) + sizeof p->candidate;
+    if (!aligned(p, _Alignof(sample_problem))) return SAMPLE_BAD_STRUCT;
+    if (p->size != sizeof *p && p->size != first_size) return SAMPLE_BAD_STRUCT;
     if (!all_within(p->input_size, 1)) return SAMPLE_BAD_SIZE;
     if (!all_within(p->kernel_size, 1)) return SAMPLE_BAD_KERNEL_SIZE;
     if (!all_within(p->stride, 1)) return SAMPLE_BAD_STRIDE;
@@ -127,7 +131,8 @@ static int apply_name(sample_problem *p, int transposed, int padding_name, const
     int status = check_windows(p);
     if (status != SAMPLE_OK) return status;
     if (wanted != NULL && !aligned(wanted, _Alignof(int64_t))) return SAMPLE_BAD_POINTER;
-    sample_problem padded = *p;
+    sample_problem padded;
+    memcpy(&padded, p, p->size);
     for (int a = 0; a < DIMS; a++) {
         status = transposed ? crop_by_name(&padded, a, padding_name, wanted)
                             : pad_by_name(&padded, a, padding_name, padded.input_size[a]);
@@ -135,7 +140,7 @@ static int apply_name(sample_problem *p, int transposed, int padding_name, const
     }
     int64_t sizes[DIMS];
     status = check_geometry(&padded, transposed, sizes);
-    if (status == SAMPLE_OK) *p = padded;
+    if (status == SAMPLE_OK) memcpy(p, &padded, padded.size);
     return status;
 }
 

@@ -18,6 +18,7 @@ typedef struct layer {
     int64_t groups, taps, weights;
     int adjoint; /* the result is x, so windows are read backwards */
     int accumulate, per_sample;
+    caller *caller;
 } layer;
 
 /* The operand that a pass gathers from, and what it writes. */
@@ -59,7 +60,7 @@ ROUTINE void set_strides(tensor *t, int64_t groups, int64_t channels, int last)
 ROUTINE void describe(layer *l, const form *f)
 {
     *l = (layer){.groups = f->groups, .taps = 1, .adjoint = f->result == RESULT_X,
-        .accumulate = f->accumulate, .per_sample = f->per_sample};
+        .accumulate = f->accumulate, .per_sample = f->per_sample, .caller = f->caller};
     l->axes[0] = (form_axis){.x_size = f->batch, .g_size = f->batch, .taps = 1, .stride = 1, .dilation = 1};
     for (int a = 0; a < AXES; a++) {
         if (a > 0)

@@ -4,6 +4,8 @@
  * halves boxes until they fit the cache, and then for as long as that helps the threads. The second
  * step never changes the order of any sum, so the bits do not depend on the thread count. */
 
+#include <time.h>
+
 enum { MAX_GRID = 2 * AXES + 3 };
 
 /* What a task may keep busy, in reals: about half of a level-2 cache. */
@@ -42,6 +44,7 @@ typedef struct job {
     const void *context;
     real *shared, *scratch;
     int64_t next; /* the task that this thread will take next, or -1 */
+    int thread;   /* 0 is the caller's own */
     lookahead ahead;
 } job;
 
@@ -264,14 +267,37 @@ ROUTINE void expect_box(job *j, const box *b, struct range source_channels, stru
     pace_lines(&j->ahead, j->schedule->each.cost / 2);
 }
 
+/* Asks the caller whether to stop, if the clock has reached another tenth of a second. */
+ROUTINE void ask_caller(caller *c)
+{
+    struct timespec now = {0};
+    timespec_get(&now, TIME_UTC);
+    const int64_t tick = (int64_t)now.tv_sec * 10 + now.tv_nsec / 100000000, previous = c->tick;
+    if (tick == previous || c->stopped)
+        return;
+    c->tick = tick;
+    if (previous != 0 && c->should_stop(c->context))
+        __atomic_store_n(&c->stopped, 1, __ATOMIC_RELAXED);
+}
+
+/* Once this is true no task starts, so none reads what an earlier step has left unfinished. */
+INLINE int is_stopped(const job *j)
+{
+    caller *const c = j->layer->caller;
+    if (c->should_stop && j->thread == 0)
+        ask_caller(c);
+    return __atomic_load_n(&c->stopped, __ATOMIC_RELAXED);
+}
+
 /* Thread t starts with task t, and then takes the next that is free. While plenty are left it
  * claims one early, to know what to fetch. */
 ROUTINE void work(job j, task *run, int64_t count, int64_t *claimed, int thread, int threads)
 {
     const schedule *s = j.schedule;
+    j.thread = thread;
     j.scratch += thread * (s->each.scratch + s->lines);
     j.ahead.lines = s->lines ? (const void **)(j.scratch + s->each.scratch) : NULL;
-    for (int64_t index = thread; index < count;) {
+    for (int64_t index = thread; index < count && !is_stopped(&j);) {
         const int early = threads == 1 || index + 2 * threads < count;
         const int64_t next = early ? threads + __atomic_fetch_add(claimed, 1, __ATOMIC_RELAXED) : count;
         j.next = next < count ? next : -1;
@@ -281,13 +307,20 @@ ROUTINE void work(job j, task *run, int64_t count, int64_t *claimed, int thread,
     }
 }
 
+/* The team always has the caller's size, and those whom the schedule does not need idle. With a
+ * smaller team libgomp would end its spare threads, and start them again for the next large one. */
 ROUTINE void run_tasks(const job *j, task *run, int64_t count)
 {
     int64_t claimed = 0;
 #ifdef _OPENMP
-    if (j->schedule->threads > 1 && count > 1) {
-#pragma omp parallel num_threads(j->schedule->threads)
-        work(*j, run, count, &claimed, omp_get_thread_num(), omp_get_num_threads());
+    const caller *c = j->layer->caller;
+    if (j->schedule->threads > 1 && count > 1 && !c->stopped) {
+#pragma omp parallel num_threads(c->threads > 0 ? c->threads : omp_get_max_threads())
+        {
+            const int busy = (int)min_int(j->schedule->threads, omp_get_num_threads());
+            if (omp_get_thread_num() < busy)
+                work(*j, run, count, &claimed, omp_get_thread_num(), busy);
+        }
         return;
     }
 #endif
