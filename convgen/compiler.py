@@ -25,7 +25,7 @@ from convgen.codegen import manifest
 from convgen.runtime.library import PARSED_DECLARATIONS, Library, parse_declarations
 from convgen.spec import Spec
 from convgen.toolchain import cache_folder, cc, host, keys
-from convgen.toolchain.tools import Toolchain
+from convgen.toolchain.tools import Toolchain, ToolchainError
 
 if TYPE_CHECKING:
     from convgen.codegen.rendering import Sources
@@ -95,10 +95,18 @@ def compile_into(folders: Mapping[Path, Rendered], progress: Progress | None = N
 def cached(specs: Sequence[Spec]) -> list[Path]:
     """Each library's folder in the cache, built if it is missing.
 
-    A CPU spec that names no instruction set gets this processor's best.
+    A CPU spec that names no instruction set gets this processor's best. Only a missing
+    library needs a compiler.
     """
     specs = [_with_isa(spec) for spec in specs]
-    names = [keys.key(spec, toolchain(spec)) for spec in specs]
+    try:
+        names = [keys.key(spec, toolchain(spec)) for spec in specs]
+    except ToolchainError:
+        # Where the compiler is gone, as in a slim container, what any compiler built will do.
+        found = [folder for spec in specs if (folder := cache_folder.find(keys.stem(spec)))]
+        if len(found) < len(specs):
+            raise
+        return found
     by_name = dict(zip(names, specs, strict=True))
 
     def fill(drafts: Mapping[str, Path]) -> None:

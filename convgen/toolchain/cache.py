@@ -60,6 +60,13 @@ class Cache:
             os.utime(self.folder(key))
         return True
 
+    def find(self, stem: str) -> Path | None:
+        """The sound entry that was used last, of those whose keys start with `stem`."""
+        for entry in reversed(self.entries()):
+            if entry.key.startswith(stem) and self.has(entry.key):
+                return entry.folder
+        return None
+
     def ensure(self, keys: Sequence[str], fill: Fill) -> list[Path]:
         """The entries' folders. Those that are missing are built by one call of `fill`."""
         missing = [key for key in dict.fromkeys(keys) if not self.has(key)]

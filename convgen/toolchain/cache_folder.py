@@ -41,6 +41,16 @@ def prepare(root: Path) -> None:
         raise OSError("its file system is mounted noexec")
 
 
+def find(stem: str) -> Path | None:
+    """`Cache.find` on the configured cache, if it is safe to load from."""
+    cache = configured()
+    try:
+        prepare(cache.root)
+        return cache.find(stem)
+    except OSError:
+        return None
+
+
 def ensure(keys: Sequence[str], fill: Fill) -> list[Path]:
     """`Cache.ensure` on the configured cache or, failing that, on a temporary one."""
     cache = configured()

@@ -18,6 +18,7 @@ from convgen.spec import Spec
 from convgen.toolchain.tools import Toolchain
 
 KEY_DIGITS = 24
+_TOOL_DIGITS = 8
 
 _TEMPLATE_FOLDERS = {"cpu": "c", "cuda": "cuda"}
 
@@ -25,15 +26,18 @@ _TEMPLATE_FOLDERS = {"cpu": "c", "cuda": "cuda"}
 def key(spec: Spec, toolchain: Toolchain) -> str:
     """A library's name in the cache. This starts no process."""
     programs = sorted({word for tool in toolchain.tools for word in tool.command})
-    parts = (
-        _generator_digest(spec.target),
-        spec,
-        toolchain,
-        [_identity(program) for program in programs],
-        (platform.system(), platform.machine(), _c_library()),
-    )
-    digest = hashlib.sha256(ascii(parts).encode()).hexdigest()
-    return f"{spec.name}-{digest[:KEY_DIGITS]}"
+    return stem(spec) + _digest(_TOOL_DIGITS, toolchain, [*map(_identity, programs)])
+
+
+def stem(spec: Spec) -> str:
+    """How a library's name starts, whichever compiler built it."""
+    system = (platform.system(), platform.machine(), _c_library())
+    digest = _digest(KEY_DIGITS - _TOOL_DIGITS, _generator_digest(spec.target), spec, system)
+    return f"{spec.name}-{digest}"
+
+
+def _digest(digits: int, *parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:digits]
 
 
 def generator_files(target: str) -> Iterator[Path]:

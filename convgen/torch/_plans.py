@@ -113,8 +113,8 @@ class Fallback:
 
 _plans: dict[tuple[Any, ...], Plan | Fallback] = {}
 
-#: Why the kernels of a rank and dtype did not build, so that each layer does not try again.
-_unbuildable: dict[tuple[int, str], str] = {}
+#: Why the kernels of a rank, a dtype and some passes did not build, so that no layer tries again.
+_unbuildable: dict[tuple[int, str, frozenset[str]], str] = {}
 
 
 def plan_for(
@@ -233,12 +233,12 @@ def _build(
     conv: convgen.Conv, problem: Problem, dtype: str, grads: Sequence[str | None], training: bool
 ) -> None:
     """Compile all that a training step will need at once, which keeps every core busy."""
-    kind = (problem.dims, dtype)
+    needed = [grad for grad in grads if grad] + ["weight"] * training
+    kind = (problem.dims, dtype, frozenset(needed))
     if kind in _unbuildable:
         raise ToolchainError(_unbuildable[kind])
-    needed = [grad for grad in grads if grad] + ["weight"] * training
     try:
-        conv._source.libraries("cpu", *kind, problem.transposed, needed)
+        conv._source.libraries("cpu", problem.dims, dtype, problem.transposed, needed)
     except ToolchainError as error:
         _unbuildable[kind] = str(error)
         raise

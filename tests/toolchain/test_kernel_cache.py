@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 from convgen import compiler, paths
 from convgen.cli import app
 from convgen.spec import Spec, Variant
-from convgen.toolchain import builder, cache_folder, cc, keys, locks
+from convgen.toolchain import builder, cache_folder, cc, keys, locks, nvcc
 from convgen.toolchain.tools import ToolchainError
 
 NOBODY = 65534
@@ -73,6 +73,57 @@ def test_a_build_says_so_once_and_a_hit_starts_no_process(root, capsys, monkeypa
     assert [folder("one"), folder("two"), folder("one")] == first
     assert answer("two") == ANSWER
     assert capsys.readouterr().err == ""
+
+
+@pytest.fixture
+def remove_compilers(tmp_path, monkeypatch):
+    """Leaves what a slim container has. A variable may still name the compiler there."""
+
+    def remove(setting=""):
+        monkeypatch.setenv("PATH", str(tmp_path))
+        for variable in ("CC", "CXX", "NVCC"):
+            monkeypatch.setenv(variable, setting)
+        monkeypatch.setattr(nvcc, "_toolkits", lambda: ())
+
+    return remove
+
+
+@pytest.mark.parametrize("setting", ["", "gcc"])
+def test_a_warm_cache_needs_no_compiler(remove_compilers, setting):
+    entry = folder()
+    remove_compilers(setting)
+    assert (folder(), answer()) == (entry, ANSWER)
+    for cold in (Spec("other", 1), Spec("tiny", 2), Spec("tiny", 1, isas=("neon",))):
+        with pytest.raises(ToolchainError, match="Install gcc"):
+            compiler.cached([Spec("tiny", 1), cold])
+
+
+@pytest.mark.parametrize("emulate", [False, True])
+def test_nor_does_a_cuda_library(remove_compilers, emulate):
+    spec = Spec("tiny", 1, "cuda", archs=("sm_80",), emulate=emulate)
+    try:
+        entries = compiler.cached([spec])
+    except ToolchainError as error:
+        pytest.skip(str(error))
+    remove_compilers()
+    assert compiler.cached([spec]) == entries
+    assert compiler.load([spec])[0].symbols.answer() == ANSWER
+    with pytest.raises(ToolchainError):
+        compiler.cached([replace(spec, archs=("sm_90",))])
+
+
+def test_without_a_compiler_only_sound_and_safe_entries_load(root, wrap_compiler, remove_compilers):
+    first = folder()
+    wrap_compiler("")
+    second = folder()
+    os.utime(first, (1, 1))
+    remove_compilers()
+    assert folder() == second != first
+    flip_a_bit(second / "libtiny.so")
+    assert folder() == first
+    root.chmod(0o777)
+    with pytest.raises(ToolchainError):
+        folder()
 
 
 def test_quiet_switch(capsys, monkeypatch):
