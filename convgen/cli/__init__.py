@@ -15,7 +15,7 @@ from convgen.cli.cache import cache
 from convgen.cli.check_gpu import check_gpu
 from convgen.cli.doctor import doctor
 from convgen.cli.formulas import formulas
-from convgen.cli.values import SeveralValues
+from convgen.cli.values import Command, SeveralValues
 from convgen.toolchain.tools import ToolchainError
 
 __all__ = ["app", "main"]
@@ -65,10 +65,10 @@ def _options(
 
 app.command(cls=SeveralValues)(_reporting_mistakes(build))
 app.command(cls=SeveralValues)(_reporting_mistakes(formulas))
-app.command()(_reporting_mistakes(bench))
+app.command(cls=Command)(_reporting_mistakes(bench))
 app.command(cls=SeveralValues)(_reporting_mistakes(check_gpu))
-app.command()(_reporting_mistakes(doctor))
-app.command()(_reporting_mistakes(cache))
+app.command(cls=Command)(_reporting_mistakes(doctor))
+app.command(cls=Command)(_reporting_mistakes(cache))
 
 
 def main() -> None:

@@ -3,20 +3,60 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
+import typer
 from typer.core import TyperCommand
 
 _LIMIT = 2**31
 _NUMBERS = re.compile(r"\s*([+-]?[0-9]{1,40}(\s*[,x\s]\s*[+-]?[0-9]{1,40})*)\s*,?\s*")
-_SEVERAL = (
-    *("--dtype", "--grad", "--isa", "--arch", "--kernel-size", "--stride", "--dilation"),
-    *("--padding", "--input-size", "--output-size", "--output-padding"),
+_PER_AXIS = (
+    *("--kernel-size", "--stride", "--dilation", "--padding"),
+    *("--input-size", "--output-size", "--output-padding"),
 )
+_SEVERAL = ("--dtype", "--grad", "--isa", "--arch", *_PER_AXIS)
 
 
-class SeveralValues(TyperCommand):
+class Command(TyperCommand):
+    """Never drops the value of a repeated flag in silence.
+
+    The last one counts, so that a script can override its defaults. But two values of a per-axis
+    flag may as well be meant for two axes, so they are refused.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        typed = list(self._single_valued(args))
+        rest = super().parse_args(ctx, args)
+        counting = {name: (flag, value) for name, flag, value in typed}
+        for name, flag, value in dict.fromkeys(typed):
+            if (flag, value) == counting[name]:
+                continue
+            dropped, last = (" ".join(pair).strip() for pair in ((flag, value), counting[name]))
+            if flag in _PER_AXIS:
+                ctx.fail(f"{dropped} and {last} disagree: give it once, such as {flag} 3x5 in 2-D")
+            typer.echo(f"Warning: {last} overrides {dropped}", err=True)
+        return rest
+
+    def _single_valued(self, args: list[str]) -> Iterator[tuple[str, str, str]]:
+        """The name, flag and value of each option that was typed, unless it collects values."""
+        options: dict[str, Any] = {
+            flag: option
+            for option in self.params
+            for flag in (*option.opts, *option.secondary_opts)
+            if flag.startswith("-")
+        }
+        remaining = iter(args)
+        for arg in takewhile("--".__ne__, remaining):
+            flag, joined, value = arg.partition("=")
+            if option := options.get(flag):
+                value = value if joined or option.is_flag else next(remaining, "")
+                if not option.multiple:
+                    yield option.name, flag, value
+
+
+class SeveralValues(Command):
     """Reads `--dtype float32 float64` and `--kernel-size 3 5` as if the values were in quotes."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
