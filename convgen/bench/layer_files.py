@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import sys
 from dataclasses import fields, replace
@@ -10,26 +9,31 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from convgen.bench import foreign_keys
+from convgen.bench.foreign_keys import plain
 from convgen.bench.layers import BenchError, Layer, Shape, family_of
 
 STANDARD = Path(__file__).with_name("layers.json")
 
-_KEYS = tuple(field.name for field in fields(Layer))
+_KEYS = (*(field.name for field in fields(Layer)), "output_size")
 _EXAMPLE = '[{"input": [8, 64, 56, 56], "weight": [64, 64, 3, 3], "padding": 1}]'
 
 
 def read_layers(path: Path = STANDARD) -> list[Layer]:
     """The layers of a file. Only `input` and `weight` have no default."""
-    entries = _read_json(path)
+    entries, beside = _read_json(path), {}
     if isinstance(entries, dict):
-        entries = entries.get("layers", [entries])
+        entries, beside = (
+            (entries.pop("layers"), entries) if "layers" in entries else ([entries], {})
+        )
     if not isinstance(entries, list) or not entries:
         raise BenchError(f"{path} must hold a list of layers, such as {_EXAMPLE}")
     layers = []
     for number, entry in enumerate(entries, 1):
         try:
             layers.append(_layer(entry, f"layer-{number}"))
-        except (TypeError, ValueError) as error:
+            foreign_keys.check("", beside, layers[-1])
+        except (TypeError, ValueError, RecursionError) as error:
             named = f" ({entry['name']})" if isinstance(entry, dict) and "name" in entry else ""
             raise BenchError(f"{path}, layer {number}{named}: {error}") from None
     return layers
@@ -71,8 +75,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _layer(entry: object, default_name: str) -> Layer:
     if not isinstance(entry, dict):
         raise TypeError(f"expected an object as in {_EXAMPLE}, got {json.dumps(entry)}")
-    _check_keys(entry)
-    given = {key: value for key, value in entry.items() if value is not None}
+    spelled = _without_repeats([(_our_spelling(key), value) for key, value in entry.items()])
+    given = {key: value for key, value in spelled.items() if value is not None}
     input_shape, weight_shape = _shape(given, "input"), _shape(given, "weight")
     if len(input_shape) != len(weight_shape):
         raise ValueError(
@@ -89,26 +93,31 @@ def _layer(entry: object, default_name: str) -> Layer:
         input=input_shape,
         weight=weight_shape,
         stride=_per_axis("stride", given.get("stride", 1), dims),
-        padding=_per_axis("padding", given.get("padding", 0), dims),
+        padding=(0,) * dims,
         dilation=_per_axis("dilation", given.get("dilation", 1), dims),
         output_padding=_per_axis("output_padding", given.get("output_padding", 0), dims),
         groups=_integer("groups", given.get("groups", 1)),
         transposed=bool(transposed),
+        padding_mode=plain(str(given.get("padding_mode", "zeros"))),
     )
     if any(layer.output_padding) and not transposed:
         raise ValueError('output_padding needs "transposed": true')
-    _ = layer.output  # Conv names whatever is wrong with the geometry.
+    size = _per_axis("output_size", given["output_size"], dims) if "output_size" in given else None
+    layer = layer.with_padding(_padding(given.get("padding", 0), dims), size)
+    for key, value in given.items():
+        if key not in _KEYS:
+            _ignore(key, value, layer)
     return replace(layer, family=_text(given.get("family", "")) or family_of(layer))
 
 
-def _check_keys(entry: dict[str, Any]) -> None:
-    """Ignoring a misspelt key would measure another layer than the one that was meant."""
-    for key in entry:
-        if key in _KEYS:
-            continue
-        if close := difflib.get_close_matches(key.lower(), _KEYS, 1):
-            raise ValueError(f"unknown key {key!r}; the nearest one is {close[0]!r}")
-        _note_ignored(key)
+def _our_spelling(key: str) -> str:
+    """`Padding mode` is our key. `_padding` is not: people comment a key out that way."""
+    return plain(key) if plain(key) in _KEYS and key.strip()[:1].isalpha() else key
+
+
+def _ignore(key: str, value: object, layer: Layer) -> None:
+    foreign_keys.check(key, value, layer)
+    _note_ignored(key)
 
 
 @cache
@@ -135,6 +144,24 @@ def _per_axis(key: str, value: object, dims: int) -> Shape:
     if len(values) not in (1, dims):
         raise ValueError(f"{key} must be one integer or {dims}, got {json.dumps(value)}")
     return tuple(_integer(key, item) for item in values) * (dims // len(values))
+
+
+def _padding(value: object, dims: int) -> object:
+    """A name, or for each axis an integer or a pair. `Conv` checks the rest."""
+    if isinstance(value, str) and value.strip()[:1].isalpha():
+        return plain(value)
+    widths = [
+        [_integer("padding", side) for side in each]
+        if isinstance(each, list)
+        else _integer("padding", each)
+        for each in (value if isinstance(value, list) else [value])
+    ]
+    if len(widths) not in (1, dims):
+        raise ValueError(
+            f"padding must be one integer or {dims}, or a name, got {json.dumps(value)}. "
+            f"Uneven padding is a [before, after] pair for each axis, such as {[[2, 0]] * dims}"
+        )
+    return widths * (dims // len(widths))
 
 
 def _integer(key: str, value: object) -> int:

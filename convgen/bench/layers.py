@@ -10,6 +10,7 @@ from typing import Any
 
 import convgen
 from convgen.runtime import relations
+from convgen.runtime.problem import resolve
 
 Shape = tuple[int, ...]
 
@@ -25,23 +26,32 @@ class BenchError(ValueError):
 
 @dataclass(frozen=True)
 class Layer:
-    """A convolution with PyTorch's arguments, each given per axis."""
+    """A convolution with the arguments of `Conv`, each given per axis and in numbers.
+
+    `Conv(**layer.arguments)` is our side of it, and `peer.their_pass` is PyTorch's.
+    """
 
     name: str
     family: str
     input: Shape
     weight: Shape
     stride: Shape
-    padding: Shape
+    padding: tuple[int | tuple[int, int], ...]
     dilation: Shape
     output_padding: Shape
     groups: int = 1
     transposed: bool = False
+    padding_mode: str = "zeros"
 
     @property
     def dims(self) -> int:
         """The number of spatial axes."""
         return len(self.weight) - 2
+
+    @property
+    def widths(self) -> tuple[tuple[int, int], ...]:
+        """The padding before and after each axis."""
+        return tuple((each, each) if isinstance(each, int) else each for each in self.padding)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -53,6 +63,7 @@ class Layer:
             "groups": self.groups,
             "transposed": self.transposed,
             "output_padding": self.output_padding if self.transposed else None,
+            "padding_mode": self.padding_mode,
         }
 
     @property
@@ -62,17 +73,29 @@ class Layer:
 
     @property
     def multiplications(self) -> int:
-        """What one pass costs a direct kernel that spends nothing on the padding."""
+        """What one pass costs a direct kernel that spends nothing on a padding of zeros."""
         x, g = (self.output, self.input) if self.transposed else (self.input, self.output)
-        axes = zip(
-            x[2:], g[2:], self.weight[2:], self.stride, self.dilation, self.padding, strict=True
-        )
+        if self.padding_mode != "zeros":
+            return g[0] * math.prod(g[2:]) * math.prod(self.weight)
+        before = [width for width, _ in self.widths]
+        axes = zip(x[2:], g[2:], self.weight[2:], self.stride, self.dilation, before, strict=True)
         pairs = math.prod(_pairs_inside(*axis) for axis in axes)
         return self.input[0] * self.weight[0] * self.weight[1] * pairs
 
     def with_batch(self, batch: int) -> Layer:
         """The same layer with another batch size."""
         return replace(self, input=(batch, *self.input[1:]))
+
+    def with_padding(self, padding: Any, output_size: Shape | None = None) -> Layer:
+        """The same layer with any padding that `Conv` takes, which names what is wrong with it."""
+        extra = self.output_padding if any(self.output_padding) else None
+        arguments: dict[str, Any] = self.arguments | {"padding": padding, "output_padding": extra}
+        problem = resolve(
+            convgen.Conv(**arguments)._layer, self.input, self.weight, output_size=output_size
+        )
+        pairs = zip(problem.pad_before, problem.pad_after, strict=True)
+        widths = tuple(before if before == after else (before, after) for before, after in pairs)
+        return replace(self, padding=widths, output_padding=problem.output_padding)
 
 
 def _pairs_inside(x_size: int, g_size: int, taps: int, *geometry: int) -> int:

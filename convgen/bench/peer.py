@@ -9,10 +9,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from convgen.bench import borders
 from convgen.bench.layers import Layer
 from convgen.bench.passes import Operands, Run
 
 aten = torch.ops.aten
+
+#: Which of a pass's results have the shapes of these operands.
+_RESULTS = {
+    "backward": {"input": 0},
+    "forward": {"grad_output": 0},
+    "input": {"input": 0},
+    "double": {"input": 0, "grad_output": 2},
+}
 
 
 def as_tensor(array: NDArray[Any]) -> torch.Tensor:
@@ -23,10 +32,35 @@ def as_tensor(array: NDArray[Any]) -> torch.Tensor:
 
 
 def their_pass(layer: Layer, pass_name: str, order: str, tensors: Operands) -> Run:
-    """PyTorch's own operator for a pass. Its results may have extra axes of length one."""
+    """PyTorch's own operators for a pass. Its results may have extra axes of length one."""
     if layer.dims == 1 and order == "last":
         # PyTorch would copy 1-D operands to channels-first, but keeps images of height one.
         layer, tensors = _as_image(layer), tensors.map(_with_height)
+    border, inner = borders.split(layer)
+    if inner == layer:
+        return _operator(layer, pass_name, tensors)
+    # A plain layer's border lies around its input, and a transposed one's around its output.
+    side = "grad_output" if layer.transposed else "input"
+    like = getattr(tensors, side)
+
+    def padded() -> Operands:
+        names = [side] if layer.transposed or tensors.gg_input is None else [side, "gg_input"]
+        return replace(tensors, **{name: border.pad(getattr(tensors, name)) for name in names})
+
+    # Autograd would have kept a plain layer's padded input from the forward pass.
+    pads_anew = layer.transposed != (pass_name == "forward")
+    kept = _operator(inner, pass_name, padded())
+    folded = _RESULTS.get(pass_name, {}).get(side)
+
+    def run() -> tuple[Any, ...]:
+        results = (_operator(inner, pass_name, padded()) if pads_anew else kept)()
+        return tuple(border.fold(r, like) if i == folded else r for i, r in enumerate(results))
+
+    return run
+
+
+def _operator(layer: Layer, pass_name: str, tensors: Operands) -> Run:
+    """A pass of a layer that is padded evenly, with zeros."""
     x, w, g = tensors.input, tensors.weight, tensors.grad_output
     geometry = (layer.stride, layer.padding, layer.dilation, layer.transposed, layer.output_padding)
     groups, backward = layer.groups, aten.convolution_backward.default

@@ -119,6 +119,8 @@ def _geometry(layer: Layer) -> str:
             parts.append(f"{name} {list(getattr(layer, name))}")
     if layer.groups > 1:
         parts.append(f"groups {layer.groups}")
+    if layer.padding_mode != "zeros":
+        parts.append(f"padding_mode {layer.padding_mode}")
     return ", ".join(parts + ["transposed"] * layer.transposed)
 
 

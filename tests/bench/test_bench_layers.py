@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import Case, Reference
 
+import convgen
 from convgen.bench.layer_files import STANDARD, read_layers
 from convgen.bench.layers import FAMILIES, BenchError, family_of, select
 from convgen.bench.random_layers import draw_layers
@@ -72,6 +73,14 @@ def test_other_spellings_mean_the_same(read, content):
         ([LAYER | {"stride": True}], "whole numbers, got true"),
         ([LAYER | {"stride": 0}], "stride"),
         ([LAYER | {"padding": [1, 1, 1]}], "one integer or 2"),
+        ([LAYER | {"padding": [1, 0, 1, 0]}], r"\[\[2, 0\], \[2, 0\]\]"),
+        ([LAYER | {"padding": [[1, 0, 1], 0]}], "pair"),
+        ([LAYER | {"padding": "wide"}], "'wide' must be one of"),
+        ([LAYER | {"padding_mode": "wrap"}], "'wrap' must be one of"),
+        ([LAYER | {"padding": 9, "padding_mode": "reflect"}], "too wide"),
+        ([LAYER | {"padding": 1, "mode": "reflect"}], "unknown key 'mode'.*padding_mode"),
+        ({"layers": [LAYER], "padding": 1}, "'padding'.*in the layer"),
+        ([LAYER | {"output_size": 7}], r"must be \(4, 4\)"),
         ([LAYER | {"groups": 3}], "groups"),
         ([LAYER | {"transposed": "no"}], "true or false"),
         ([LAYER | {"output_padding": 1}], "transposed"),
@@ -86,6 +95,83 @@ def test_a_mistake_in_a_file_is_named(read, content, text):
 def test_an_unrelated_key_is_ignored_with_a_note(read, capsys):
     assert read([LAYER | {"remarks": "slow", "name": " größe\0"}] * 2) == read([LAYER] * 2)
     assert capsys.readouterr().err.count("'remarks'") == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "padding", "output"),
+    [
+        ({"padding": "same"}, (1, 1), (5, 5)),
+        ({"padding": " SAME ", "input": [2, 4, 8, 9]}, ((0, 1), 1), (4, 5)),
+        ({"padding": "Same-Lower", "input": [2, 4, 8, 9]}, ((1, 0), 1), (4, 5)),
+        ({"padding": "VALID"}, (0, 0), (4, 4)),
+        ({"Padding": "Full"}, (2, 2), (6, 6)),
+        ({"padding": "causal"}, ((2, 0), (2, 0)), (5, 5)),
+        ({"padding": [[4, "0"], 1.0]}, ((4, 0), 1), (6, 5)),
+        ({"padding": [[1, 1], [0, 0]]}, (1, 0), (5, 4)),
+        ({"padding": "same", "weight": [4, 6, 3, 3], "transposed": True}, ((0, 1),) * 2, (18, 18)),
+        ({"output_size": [20, 19], "weight": [4, 6, 3, 3], "transposed": True}, (0, 0), (20, 19)),
+    ],
+)
+def test_every_padding_that_conv_takes(read, keys, padding, output):
+    (layer,) = read([LAYER | keys])
+    assert (layer.padding, layer.output) == (padding, (2, 6, *output))
+
+
+@pytest.mark.parametrize("key", ["padding_mode", "paddingMode", "Padding mode"])
+def test_a_padding_mode_reaches_conv(read, key):
+    (layer,) = read([LAYER | {"padding": 1, key: "Reflect"}])
+    assert convgen.Conv(**layer.arguments).padding_mode == "reflect"
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"time": 0.3, "date": "today", "duration": 4, "steps": 100, "height": 9, "bias": True},
+        {"output": [2, 6, 5, 5], "output_shape": [5, 5], "out": "results.json"},
+        {"kernel": "winograd", "group": "stem", "mode": "train", "type": "Conv2d", "nmae": "x"},
+        {"padding_ms": 3, "scratchpad": 4096, "results": {"time": 2, "stride": 2}},
+        {"kernel_size": 3, "kernel_shape": [3, 3], "in_channels": 4, "out_channels": 6, "batch": 2},
+        {"pads": [1, 1, 1, 1], "pad_h": 1, "auto_pad": "NOTSET", "pad_value": 0, "causal": False},
+        {"auto_pad": "SAME_UPPER", "border_mode": "constant", "rate": [1, 1], "strides": None},
+    ],
+    ids=lambda keys: next(iter(keys)),
+)
+def test_a_key_that_changes_nothing_is_ignored(read, keys):
+    padded = LAYER | {"padding": 1}
+    assert read([padded | keys]) == read({"layers": [padded], **keys}) == read([padded])
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "ours"),
+    [
+        ("pads", [1, 1, 1, 1], "padding"),
+        ("pads", "1,1", "padding"),
+        ("padLeft", 2, "padding"),
+        ("p", 1, "padding"),
+        ("_padding", 1, "padding"),
+        ("auto_pad", "SAME_UPPER", "padding"),
+        ("pading", "same", "padding"),
+        ("causal", True, "padding"),
+        ("window_strides", [1, 1], "stride"),
+        ("stirde", 1, "stride"),
+        ("dilation_rate", 2, "dilation"),
+        ("feature_group_count", 2, "groups"),
+        ("deconv", True, "transposed"),
+        ("op", "ConvTranspose", "transposed"),
+        ("kernel_size", 5, "weight"),
+        ("batch_size", 32, "input"),
+        ("output", [2, 6, 5, 5], "output_size"),
+    ],
+)
+def test_a_key_that_would_change_the_geometry_is_refused_wherever_it_is(read, key, value, ours):
+    foreign = {key: value}
+    for content in (
+        [LAYER | foreign],
+        [LAYER | {"attrs": foreign}],
+        {"layers": [LAYER], **foreign},
+    ):
+        with pytest.raises(BenchError, match=f"unknown key '{key}'.*with \"{ours}\""):
+            read(content)
 
 
 def test_selection_by_name_part_pattern_and_family():
@@ -106,9 +192,11 @@ def test_drawn_layers_are_seeded_and_of_every_kind():
     assert {layer.dims for layer in layers} == {1, 2, 3}
 
 
+@pytest.mark.parametrize("mode", ["zeros", "replicate"])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_multiplications_leave_out_the_padding(read, transposed):
-    options = {"stride": 2, "padding": 3, "dilation": 3, "groups": 2, "transposed": transposed}
+def test_multiplications_leave_out_the_zeros_of_padding(read, transposed, mode):
+    options = {"stride": 2, "dilation": 3, "groups": 2, "transposed": transposed}
+    options |= {"padding": [(3, 1), 3], "padding_mode": mode}
     (layer,) = read([{"input": [2, 4, 9, 5], "weight": [4, 2, 3, 2], **options}])
     reference = Reference(Case(layer.input, layer.weight, **options))
     assert (

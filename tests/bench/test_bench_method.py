@@ -4,11 +4,13 @@ import platform
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 
+import convgen
 from convgen.bench import checks, passes, peer, targets
 from convgen.bench.layer_files import read_layers
 from convgen.bench.layers import Layer
@@ -54,6 +56,20 @@ def test_pytorch_keeps_one_dimensional_channels_last_operands():
     grad_input, _ = peer.their_pass(layer, "backward", "last", tensors)()
     assert grad_input.is_contiguous(memory_format=torch.channels_last)
     assert not grad_input.is_contiguous()
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dims", [1, 2])
+def test_pytorchs_side_pads_as_ours_does(dims, transposed, mode):
+    shapes = (2, 4, 9, 8)[: dims + 2], (4, 2, 3, 2)[: dims + 2]
+    geometry = [(2, 1), ((3, 1), (0, 2)), (1, 2), (int(transposed), 0)]
+    layer = Layer("", "", *shapes, *(each[:dims] for each in geometry), 2, transposed, mode)
+    for name, order in product(passes.PARTS, ("first", "last")):
+        operands = passes.make_operands(layer, order, "float32", name)
+        ours = passes.our_pass(convgen.Conv(**layer.arguments), name, operands)()
+        theirs = peer.their_pass(layer, name, order, operands.map(peer.as_tensor))()
+        assert checks.largest_error(ours, theirs) < 1e-5, (name, order)
 
 
 @pytest.mark.parametrize("order", ["first", "last"])
