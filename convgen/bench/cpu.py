@@ -15,11 +15,14 @@ from convgen.bench.targets import MANY_THREADS
 from convgen.bench.timing import race
 from convgen.runtime.library import KernelPlan
 from convgen.toolchain import host
+from convgen.toolchain.tools import ToolchainError
 
 
 def describe(settings: Settings) -> dict[str, str]:
     """The processor, and PyTorch if it is there."""
     threads = f"{settings.threads} thread{'s' * (settings.threads > 1)}"
+    if settings.threads > host.cores():
+        threads += f" on only {host.cores()} cores, so the times mean little"
     found = {"processor": f"{machine.processor()}, {host.best_isa().name}, {threads}"}
     if find_spec("torch") is None:
         return found | {"PyTorch": "not installed"}
@@ -55,6 +58,14 @@ class Bench:
 
     def measure(self, layer: Layer, order: str) -> Result:
         """Check our results for a layer, then race them against the baseline."""
+        try:
+            return self._measure(layer, order)
+        except ToolchainError:
+            raise
+        except (RuntimeError, MemoryError) as error:  # PyTorch takes scratch for every thread
+            return Result(layer, order, failure=machine.failure(error, self._settings.threads))
+
+    def _measure(self, layer: Layer, order: str) -> Result:
         settings, name = self._settings, self._settings.pass_name
         conv = self._conv(layer, settings.threads)
         operands = passes.make_operands(layer, order, settings.dtype, name, settings.data)

@@ -18,6 +18,7 @@ from convgen.bench.layers import BenchError
 from convgen.bench.passes import aligned_empty
 from convgen.bench.timing import race
 from convgen.codegen.rendering import Unit
+from convgen.runtime.host import memory_limit
 from convgen.runtime.layer import MAX_THREADS
 from convgen.spec import Spec
 from convgen.toolchain import builder, cc, host
@@ -61,10 +62,29 @@ def hold_to_isa(name: str) -> None:
 
 def thread_count(asked: int | None) -> int:
     """The count that was asked for, or else the one that OpenMP would choose."""
-    if asked and asked > MAX_THREADS:
-        raise BenchError(f"--threads is {asked}, but must be at most {MAX_THREADS}")
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return asked or (int(setting) if setting.isdecimal() else 0) or host.cores()
+    count = asked or (int(setting) if setting.isdecimal() else 0) or host.cores()
+    if count > MAX_THREADS:
+        origin = "--threads" if asked else "OpenMP's thread count"
+        raise BenchError(f"{origin} is {count}, but must be at most {MAX_THREADS}")
+    return count
+
+
+def require_memory(what: str, size: int) -> None:
+    """Refuse a run that cannot fit. The system would grant the memory, then kill the process."""
+    if size > (memory := memory_limit()):
+        raise BenchError(
+            f"{what} would allocate at least {size / 2**30:,.1f} GiB, but there are "
+            f"{memory / 2**30:,.1f} GiB of memory: choose a smaller --batch"
+        )
+
+
+def failure(error: Exception, threads: int) -> str:
+    """One line for an error of PyTorch's or of the system's, with its likely cause."""
+    text = str(error).partition("\n")[0] or type(error).__name__
+    if threads > host.cores():
+        return f"{text} (with {threads} threads on {host.cores()} cores; try fewer --threads)"
+    return text
 
 
 def processor() -> str:

@@ -12,6 +12,8 @@ from rich.text import Text
 
 from convgen.bench import tables, targets
 from convgen.bench.layers import Layer
+from convgen.bench.machine import require_memory
+from convgen.bench.passes import traffic
 from convgen.bench.results import Figure, Result, Settings
 from convgen.bench.timing import keep_freed_memory
 
@@ -55,6 +57,10 @@ def run_layers(
     list_worst: bool,
 ) -> Findings:
     """Measure each layer in each order against the baseline of `settings`."""
+    for layer in layers:
+        # The reference has operands and results of its own.
+        size = 2 * traffic(layer, settings.pass_name, settings.dtype)
+        require_memory(f"{layer.name} with an input of {list(layer.input)}", size)
     bench: Bench = importlib.import_module(f"convgen.bench.{settings.target}").Bench(settings)
     memory = _level_memory()
     machine = bench.describe() | memory
@@ -91,8 +97,13 @@ def run_models(
 ) -> Findings:
     """Time whole training steps with the PyTorch switch on and off."""
     from convgen.bench import cpu, training
+    from convgen.bench.networks import MODELS
 
     names = training.select_models(names)
+    for name in names:
+        if batch and batch > MODELS[name].input[0]:
+            size = batch * training.bytes_per_sample(name, settings.dtype)
+            require_memory(f"{name} with a batch of {batch}", size)
     title = f"training steps in {settings.dtype}, speed-up with the switch on"
     machine = cpu.describe(settings) | _level_memory()
     _print_heading(console, title, machine)

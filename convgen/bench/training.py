@@ -17,6 +17,7 @@ from convgen.bench.results import Figure, Settings
 from convgen.bench.shares import convolution_shares
 from convgen.bench.startup import run_python
 from convgen.bench.timing import race
+from convgen.runtime.arrays import dtype_named
 
 #: Training amplifies rounding, so only a curve's start can be compared, and only loosely.
 _COMPARED_STEPS = 6
@@ -105,6 +106,22 @@ def select_models(names: list[str]) -> list[str]:
         if not any(name in model for model in MODELS):
             raise BenchError(f"no model matches {name!r}; there are {', '.join(MODELS)}")
     return [model for model in MODELS if not names or any(name in model for name in names)]
+
+
+def bytes_per_sample(name: str, dtype: str) -> int:
+    """What autograd keeps of one sample between a model's forward pass and its backward pass."""
+    model, sizes = MODELS[name], {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    network = model.build()
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model.loss(network, torch.zeros(1, *model.input[1:]))
+    for parameter in network.parameters():
+        sizes.pop(parameter.data_ptr(), None)
+    return sum(sizes.values()) * dtype_named(dtype).itemsize // torch.float32.itemsize
 
 
 def measure_steps(name: str, order: str, settings: Settings, batch_size: int | None) -> Steps:

@@ -19,8 +19,10 @@ Pass = Literal["backward", "forward", "input", "weight", "per-sample", "double"]
 Dtype = Literal["float32", "float64", "float16", "bfloat16"]
 
 
-def _option(panel: str, text: str, *names: str, least: int | None = None) -> object:
-    return Option(*names, help=text, rich_help_panel=panel, min=least)
+def _option(
+    panel: str, text: str, *names: str, least: int | None = None, most: int | None = None
+) -> object:
+    return Option(*names, help=text, rich_help_panel=panel, min=least, max=most)
 
 
 def bench(
@@ -37,7 +39,9 @@ def bench(
         int | None, _option(_WHICH, "Draw this many plausible layers, and list the worst.", least=1)
     ] = None,
     seed: Annotated[int, _option(_WHICH, "The seed for --random.")] = 0,
-    batch: Annotated[int | None, _option(_WHICH, "Replace every batch size.", least=1)] = None,
+    batch: Annotated[
+        int | None, _option(_WHICH, "Replace every batch size.", least=1, most=2**31 - 1)
+    ] = None,
     order: Annotated[
         Literal["both", "first", "last"], _option(_WHICH, "Where the channels lie in memory.")
     ] = "both",
@@ -90,7 +94,9 @@ def bench(
     from rich.console import Console
 
     from convgen.bench import machine, runs, tables
+    from convgen.bench.layers import BenchError
     from convgen.bench.results import ORDERS, Settings
+    from convgen.toolchain.tools import ToolchainError
 
     whole = {"--models": models, "--startup": startup}
     baselines = {"--scaling": scaling, "--specialised": specialised}
@@ -124,14 +130,19 @@ def bench(
     )
     if isa:
         machine.hold_to_isa(isa)
-    if startup:
-        findings = runs.run_startup(console, settings)
-    elif models:
-        findings = runs.run_models(console, _split(layer), orders, settings, batch)
-    else:
-        chosen = _layers(file or layers, random, seed, _split(layer), _split(family))
-        chosen = [each.with_batch(batch) if batch else each for each in chosen]
-        findings = runs.run_layers(console, chosen, orders, settings, random is not None)
+    try:
+        if startup:
+            findings = runs.run_startup(console, settings)
+        elif models:
+            findings = runs.run_models(console, _split(layer), orders, settings, batch)
+        else:
+            chosen = _layers(file or layers, random, seed, _split(layer), _split(family))
+            chosen = [each.with_batch(batch) if batch else each for each in chosen]
+            findings = runs.run_layers(console, chosen, orders, settings, random is not None)
+    except ToolchainError:
+        raise
+    except RuntimeError as error:  # how PyTorch runs out of memory, and Python out of threads
+        raise BenchError(machine.failure(error, settings.threads)) from None
     tables.print_figures(console, findings.figures)
     if as_json:
         typer.echo(json.dumps(findings.as_json(settings), indent=1))

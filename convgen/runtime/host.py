@@ -45,7 +45,7 @@ class Host:
 
     def require(self, name: str, layout: Layout) -> None:
         """Refuse an array larger than memory, which the system might grant and then not back."""
-        if layout.nbytes > _MODEST_BYTES and layout.nbytes > (memory := _memory()):
+        if layout.nbytes > _MODEST_BYTES and layout.nbytes > (memory := memory_limit()):
             raise MemoryError(
                 f"{name} of shape {layout.shape} needs {layout.nbytes / 2**30:,.1f} GiB, "
                 f"but there are {memory / 2**30:,.1f} GiB of memory"
@@ -117,7 +117,7 @@ class Host:
 HOST = Host()
 
 
-def _memory() -> int:
+def memory_limit() -> int:
     """The bytes of memory that this process may use: the machine's, or its container's."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for path in _MEMORY_LIMITS:

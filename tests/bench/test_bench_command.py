@@ -10,7 +10,7 @@ import torch
 from typer.testing import CliRunner
 
 import convgen
-from convgen.bench import machine, networks, runs
+from convgen.bench import machine, networks, peer, runs
 from convgen.bench.passes import PARTS
 from convgen.cli import app
 from convgen.toolchain import host
@@ -125,6 +125,7 @@ def test_a_chart_replaces_only_a_chart(bench, file, tmp_path, suffix):
         (["--isa=mmx"], "'mmx'"),
         (["--random=0"], "--random"),
         (["--threads=5000"], "threads"),
+        ([f"--batch={10**400}"], "--batch"),
         (["--seconds=nan"], "--seconds"),
         (["--pass=sideways"], "sideways"),
         (["--models", "--startup"], "cannot be combined"),
@@ -146,6 +147,42 @@ def test_a_layer_too_large_for_memory_is_refused(bench, tmp_path):
     outcome = bench(str(path))
     assert outcome.exit_code == 2
     assert "allocate" in outcome.stderr
+
+
+@pytest.mark.parametrize("batch", [30_000, 100_000_000])
+@pytest.mark.parametrize("which", ["--models", "--layer=unet-3x3-128"])
+def test_a_batch_too_large_for_memory_is_refused_before_anything_runs(
+    bench, which, batch, monkeypatch
+):
+    monkeypatch.setattr(machine, "memory_limit", lambda: 64 << 30)
+    outcome = bench(which, f"--batch={batch}")
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert "64.0 GiB of memory: choose a smaller --batch" in outcome.stderr
+
+
+def run_out_of_memory(*_):
+    torch.empty(1 << 60, dtype=torch.uint8)
+
+
+def test_a_layer_that_pytorch_cannot_run_costs_only_that_layer(bench, file, monkeypatch):
+    their_pass = peer.their_pass
+
+    def failing(layer, *arguments):
+        return their_pass(layer, *arguments) if layer.transposed else run_out_of_memory
+
+    monkeypatch.setattr(peer, "their_pass", failing)
+    outcome = bench(file, "--order=last", f"--threads={host.cores() + 1}", "--json")
+    failed, measured = json.loads(outcome.stdout)["results"]
+    assert outcome.exit_code == 1 and measured["ratio"]
+    assert "allocate" in failed["failure"] and "fewer --threads" in failed["failure"]
+    assert "the times mean little" in outcome.stderr
+
+
+def test_a_model_that_pytorch_cannot_run_ends_in_a_message(bench, monkeypatch):
+    failing = replace(networks.MODELS["critic"], loss=run_out_of_memory)
+    monkeypatch.setitem(networks.MODELS, "critic", failing)
+    outcome = bench("--models", "--layer=critic")
+    assert outcome.exit_code == 2 and "allocate" in outcome.stderr
 
 
 def test_a_model_trains_on_both_sides(bench, monkeypatch):
