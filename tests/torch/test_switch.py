@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import subprocess
 import sys
 import warnings
@@ -253,6 +254,7 @@ def test_other_internals_leave_the_switch_off_with_one_warning(monkeypatch):
 
 def test_without_a_compiler_training_goes_on_with_one_warning(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", str(tmp_path / "no-such-compiler"))
+    monkeypatch.setenv("CONVGEN_CACHE_DIR", str(tmp_path / "empty"))
     script = """
 import warnings, torch, convgen.torch
 warnings.simplefilter("always")
@@ -265,6 +267,19 @@ print(convgen.torch.report())
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("RuntimeWarning:") == 1
     assert "no-such-compiler" in done.stdout
+
+
+def test_a_warm_cache_serves_the_switch_without_a_compiler(tmp_path):
+    script = """
+import torch, convgen.torch
+convgen.torch.enable()
+torch.nn.Conv2d(2, 2, 3)(torch.ones(1, 2, 5, 5)).sum().backward()
+print(len(convgen.torch.report()), len(convgen.torch.report().fallbacks))
+"""
+    for environment in (os.environ, os.environ | {"PATH": str(tmp_path), "CC": ""}):
+        command = [sys.executable, "-c", script]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.stdout == "3 0\n", done.stderr
 
 
 def test_checkpoints_are_stock():
