@@ -7,7 +7,9 @@ import platform
 import re
 import sys
 import tempfile
+import threading
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +70,25 @@ def thread_count(asked: int | None) -> int:
         origin = "--threads" if asked else "OpenMP's thread count"
         raise BenchError(f"{origin} is {count}, but must be at most {MAX_THREADS}")
     return count
+
+
+def require_threads(count: int) -> None:
+    """Refuse more threads than the system grants, at which libgomp would end the process."""
+    needed = count * (2 if find_spec("torch") else 1)  # PyTorch keeps a second pool
+    done, started = threading.Event(), []
+    try:
+        for _ in range(needed):
+            thread = threading.Thread(target=done.wait)
+            thread.start()
+            started.append(thread)
+    except RuntimeError:
+        raise BenchError(
+            f"--threads {count} needs {needed} threads, but the system grants {len(started)}"
+        ) from None
+    finally:
+        done.set()
+        for thread in started:
+            thread.join()
 
 
 def require_memory(what: str, size: int) -> None:

@@ -128,6 +128,7 @@ def bench(
         statistic=statistic,
         data=data,
     )
+    machine.require_threads(settings.threads)
     if isa:
         machine.hold_to_isa(isa)
     try:

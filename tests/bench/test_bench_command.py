@@ -241,3 +241,11 @@ def test_every_model_follows_its_loss_curve():
     found = in_a_new_process("--models", "--batch=2")
     assert [(run["follows"], run["fallbacks"]) for run in found["results"]] == [(True, 0)] * 10
     assert "it said: convgen: compiling" in found["summary"][-1]["note"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_more_threads_than_the_system_grants_are_refused():
+    limited = 'ulimit -s 8192; ulimit -v 6000000; exec "$0" -m convgen bench --threads 1024'
+    done = subprocess.run(["sh", "-c", limited, sys.executable], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith("Error: --threads 1024 needs 2048 threads, but the system grants")
