@@ -6,10 +6,12 @@ and interpolating. That is the trilinear form of one tile too, so its transpose 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from math import hypot, prod
+from operator import mul
 
 import sympy
 
@@ -115,6 +117,30 @@ def magnification(transform: Transform, reach: int) -> float:
         terms = (a * sum(g) * sum(b[ones]) for a, g, b in zip(row, filter_, source, strict=True))
         worst = max(worst, hypot(*terms))
     return worst / min(reach, transform.taps)
+
+
+def spread_variance(matrix: sympy.ImmutableMatrix) -> list[float]:
+    """The variance at each point that `matrix` spreads to, for independent values of variance 1.
+
+    >>> spread_variance(toom_cook(2, 3).source)
+    [2.0, 2.0, 2.0, 2.0]
+    """
+    return [float(sum(entry**2 for entry in row)) for row in matrix.tolist()]
+
+
+def collected_variance(matrix: sympy.ImmutableMatrix, variances: Sequence[float]) -> list[float]:
+    """How much of each point's variance `matrix` collects, into the value that gets the most of it.
+
+    No one value gets the most of every point, so these are scaled to give, for points of
+    `variances`, the variance of the noisiest value.
+
+    >>> collected_variance(toom_cook(2, 3).result, [1, 1, 1, 1])
+    [0.75, 0.75, 0.75, 0.75]
+    """
+    squares = [[float(entry**2) for entry in row] for row in matrix.tolist()]
+    most = [max(column) for column in zip(*squares, strict=True)]
+    noisiest = max(sum(map(mul, row, variances)) for row in squares)
+    return [share * noisiest / sum(map(mul, most, variances)) for share in most]
 
 
 def multiply_out(transform: Transform) -> list[sympy.Eq]:

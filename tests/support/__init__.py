@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("support.checks")
+pytest.register_assert_rewrite("support.checks", "support.rough")
 
 from .cases import Case, cases, in_order, random_case  # noqa: E402
 from .checks import PASSES, assert_close, check_case, error, forced, plan_of  # noqa: E402

@@ -6,10 +6,11 @@ of includes: the machine's register-level code, then planning and loops that all
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from convgen.codegen.cpu import shuffles
-from convgen.codegen.cpu.codelets import OUTPUTS, TAPS, codelets, magnifications
+from convgen.codegen.cpu.codelets import OUTPUTS, TAPS, codelets, gains, magnifications
 from convgen.codegen.cpu.machine import Machine
 from convgen.codegen.rendering import Sources, Unit, render
 from convgen.isa import ISAS
@@ -31,6 +32,17 @@ _CORE = (
     "strips",
     "borders",
     "choose",
+)
+_WINOGRAD = (
+    "transform",
+    "codelets",
+    "errors",
+    "tiling",
+    "sample",
+    "guard",
+    "trial",
+    "boxes",
+    "sharing",
 )
 _MAX_WINOGRAD_DIMS = 3
 
@@ -91,28 +103,38 @@ def _engines(spec: Spec, family: Family) -> list[str]:
     return [engine for engine in family.engines if winograd or engine != "winograd"]
 
 
+def _winograd_files(spec: Spec, family: Family) -> dict[str, str]:
+    """What the family's Winograd kernels are made of, in order."""
+    distinct, table = codelets(family.transforms)
+    values = {
+        "codelets": distinct,
+        "table": table,
+        "magnifications": magnifications(),
+        "gains": gains(family.transforms),
+        "outputs": OUTPUTS,
+        "taps": TAPS,
+    }
+    names = {"codelets": f"{family.name}_codelets", "guard": f"{family.name}_guard"}
+    files = {
+        f"winograd/{names.get(stem, stem)}.h": render(f"c/winograd/{stem}.h.j2", spec, **values)
+        for stem in _WINOGRAD
+    }
+    return files | {f"{family.name}/audit.h": render(f"c/{family.name}/audit.h.j2", spec)}
+
+
 def _shared_files(spec: Spec, family: Family) -> dict[str, str]:
     """What the family's units include after their machine's code, in order."""
     engines = _engines(spec, family)
-    values: dict[str, object] = {"engines": engines}
-    stems = [*(f"core/{stem}" for stem in _CORE), *family.support]
-    files = {f"{stem}.h": render(f"c/{stem}.h.j2", spec, **values) for stem in stems}
-    if "winograd" in engines:
-        distinct, table = codelets(family.transforms)
-        files["winograd/transform.h"] = render("c/winograd/transform.h.j2", spec)
-        files[f"winograd/{family.name}_codelets.h"] = render(
-            "c/winograd/codelets.h.j2", spec, codelets=distinct, table=table
-        )
-        files["winograd/errors.h"] = render(
-            "c/winograd/errors.h.j2", spec, magnifications=magnifications()
-        )
-        for stem in ("tiling", "boxes", "sharing"):
-            files[f"winograd/{stem}.h"] = render(
-                f"c/winograd/{stem}.h.j2", spec, outputs=OUTPUTS, taps=TAPS
-            )
-    for stem in (*engines, "passes"):
-        files[f"{family.name}/{stem}.h"] = render(f"c/{family.name}/{stem}.h.j2", spec, **values)
-    return files
+
+    def rendered(stems: Iterable[str]) -> dict[str, str]:
+        return {f"{stem}.h": render(f"c/{stem}.h.j2", spec, engines=engines) for stem in stems}
+
+    return (
+        rendered(f"core/{stem}" for stem in _CORE)
+        | (_winograd_files(spec, family) if "winograd" in engines else {})
+        | rendered(family.support)
+        | rendered(f"{family.name}/{stem}" for stem in (*engines, "passes"))
+    )
 
 
 def _machine_files(spec: Spec, family: Family, machine: Machine) -> dict[str, str]:
@@ -147,9 +169,8 @@ def kernels(spec: Spec) -> Sources:
             included = _machine_files(spec, family, machine) | shared
             path = f"{family.name}_{machine.name}.c"
             files |= included
-            files[path] = render(
-                "c/unit.c.j2", spec, family=family, machine=machine, includes=list(included)
-            )
+            values = {"includes": list(included), "guards": "winograd" in _engines(spec, family)}
+            files[path] = render("c/unit.c.j2", spec, family=family, machine=machine, **values)
             units.append(Unit(f"src/{path}", machine.isa.flags))
     return Sources(
         {f"src/{path}": text for path, text in files.items()}, (*units, Unit("src/dispatch.c"))

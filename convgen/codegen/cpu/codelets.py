@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import combinations
+from itertools import combinations, product
+from operator import mul
 from typing import Any
 
-from convgen.symbolic.winograd import magnification, toom_cook
+from convgen.symbolic.winograd import collected_variance, magnification, spread_variance, toom_cook
 
 #: Results per tile and taps per part. Longer kernels are cut into such parts at run time.
 OUTPUTS = (2, 3, 4)
@@ -93,23 +94,36 @@ def magnifications() -> dict[tuple[int, int], list[float]]:
     }
 
 
-def codelets(roles: Sequence[str]) -> tuple[list[Codelet], dict[tuple[int, int], list[str]]]:
-    """The distinct codelets, and for each (outputs, taps) the names of those that play `roles`.
+def _matrices(outputs: int, taps: int) -> dict[str, Any]:
+    """By role. The weight gradient is another derivative of the form, so it uses the transposes."""
+    transform = toom_cook(outputs, taps)
+    return {
+        "spread_source": transform.source,
+        "spread_filter": transform.filter,
+        "spread_result": transform.result.T,
+        "collect_result": transform.result,
+        "collect_filter": transform.filter.T,
+    }
 
-    The weight gradient is another derivative of the same form, so it uses the transposes.
-    """
+
+def gains(roles: Sequence[str]) -> dict[tuple[int, int], list[list[float]]]:
+    """For each (outputs, taps) and each of `roles`, how it scales the variance at each point."""
+    table = {}
+    for tile in product(OUTPUTS, TAPS):
+        matrices = _matrices(*tile)
+        spread = {r: spread_variance(matrices[r]) for r in roles if r.startswith("spread")}
+        products = list(map(mul, *spread.values()))
+        table[tile] = [spread.get(r) or collected_variance(matrices[r], products) for r in roles]
+    return table
+
+
+def codelets(roles: Sequence[str]) -> tuple[list[Codelet], dict[tuple[int, int], list[str]]]:
+    """The distinct codelets, and for each (outputs, taps) the names of those that play `roles`."""
     distinct: dict[tuple[Any, bool], Codelet] = {}
     table: dict[tuple[int, int], list[str]] = {}
     for outputs in OUTPUTS:
         for taps in TAPS:
-            transform = toom_cook(outputs, taps)
-            matrices = {
-                "spread_source": transform.source,
-                "spread_filter": transform.filter,
-                "spread_result": transform.result.T,
-                "collect_result": transform.result,
-                "collect_filter": transform.filter.T,
-            }
+            matrices = _matrices(outputs, taps)
             table[outputs, taps] = []
             for role in roles:
                 matrix, adds = matrices[role].as_immutable(), role.startswith("collect")

@@ -13,6 +13,7 @@ typedef struct pass {
     schedule chosen;
     schedule exact; /* what runs instead if the chosen kernel would multiply padding by an infinity */
     int border;
+    int guarded;         /* the operands' values may make the chosen kernel give up */
     int64_t padded_size; /* reals in the padded copy of x */
 } pass;
 
@@ -31,6 +32,7 @@ INLINE int has_causal_axis(const form *f)
 ROUTINE int begin_pass(pass *p, const form *f)
 {
     p->border = has_border(f);
+    p->guarded = 0;
     p->chosen = p->exact = (schedule){.threads = 1};
     const form inner = p->border ? without_border(*f) : *f;
     describe(&p->layer, &inner);
@@ -103,6 +105,7 @@ ROUTINE int choose(pass *p, const form *f, const engine *const *engines, sample_
         if (!cut[0])
             fit_cache(l, &p->exact, 0);
     }
+    p->guarded = p->chosen.engine->algorithm == SAMPLE_WINOGRAD && f->algorithm != SAMPLE_WINOGRAD;
     plan->algorithm = p->chosen.engine->algorithm;
     plan->kernel = p->chosen.engine->name;
     plan->source = p->chosen.engine->source;
@@ -154,6 +157,9 @@ INLINE job job_for(const pass *p, const schedule *s, real *workspace)
     real *const shared = workspace + p->padded_size;
     return (job){.layer = &p->layer, .schedule = s, .shared = shared, .scratch = shared + s->each.shared};
 }
+
+/* What is staged lies at the end of the shared scratch. */
+INLINE real *staged_of(const job *j) { return j->shared + j->schedule->each.shared - j->schedule->staged; }
 
 /* An empty array may be NULL, to which not even 0 may be added. */
 INLINE char *address_of(void *array) { return array ? array : (void *)zeros; }

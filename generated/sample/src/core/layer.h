@@ -19,6 +19,7 @@ typedef struct layer {
     int adjoint; /* the result is x, so windows are read backwards */
     int accumulate, per_sample;
     caller *caller;
+    struct guard *guard; /* while Winograd runs without being forced; see winograd/guard.h */
 } layer;
 
 /* The operand that a pass gathers from, and what it writes. */

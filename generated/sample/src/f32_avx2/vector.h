@@ -22,7 +22,29 @@ INLINE vec load(const real *from) { return *(const unaligned_vec *)from; }
 INLINE void store(real *to, vec value) { *(unaligned_vec *)to = value; }
 INLINE vec splat(real value) { return value - (vec){0}; }
 INLINE mask first_lanes(int count) { return (mask)((mask){0, 1, 2, 3, 4, 5, 6, 7} < count); }
-INLINE void add_lanes(real *to, vec value, mask lanes) { store(to, load(to) + (vec)((mask)value & lanes)); }
+INLINE vec only(vec value, mask lanes) { return (vec)((mask)value & lanes); }
+INLINE void add_lanes(real *to, vec value, mask lanes) { store(to, load(to) + only(value, lanes)); }
+INLINE vec magnitudes(vec value) { return only(value, ~(mask)splat((real)-0.0)); }
+
+/* The larger of each pair, neither of which is NaN. */
+INLINE vec larger_lanes(vec a, vec b)
+{
+    __asm__("vmaxps %1, %0, %0" : "+v"(a) : "v"(b));
+    return a;
+}
+
+/* The smaller of each pair, neither of which is NaN. */
+INLINE vec smaller_lanes(vec a, vec b)
+{
+    __asm__("vminps %1, %0, %0" : "+v"(a) : "v"(b));
+    return a;
+}
+
+/* One bit for each lane in which a < b. */
+INLINE unsigned lanes_below(vec a, vec b)
+{
+    return (unsigned)__builtin_ia32_movmskps256((vec)(a < b));
+}
 
 /* Stops the compiler from reading a value from memory again at each of its uses. */
 INLINE vec in_register(vec value)

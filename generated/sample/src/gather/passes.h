@@ -44,6 +44,9 @@ static int plan_pass(pass *p, const form *f, int threads, sample_plan *plan)
         refit(l, &p->chosen);
         refit(l, &p->exact);
     }
+    /* Results that may be given up must not be added to the caller's values yet. */
+    const int64_t results = result->positions * result->all_channels;
+    p->chosen.staged = p->guarded && l->accumulate && results <= SHARED_ALLOWANCE / 4 ? round_up(results + LANES, LINE) : 0;
     int64_t reals = share_out(l, &p->chosen, threads, 0);
     if (p->exact.engine)
         reals = max_int(reals, share_out(l, &p->exact, p->chosen.threads, p->exact.dims));
@@ -66,6 +69,19 @@ static void run_box(job *j, int64_t index)
     s->engine->run(j, &b);
 }
 
+ROUTINE void run_boxes(const job *j)
+{
+    if (j->schedule->engine->prepare)
+        j->schedule->engine->prepare(j);
+    run_tasks(j, run_box, j->schedule->tasks);
+}
+
+ROUTINE void finish_pass(const pass *p, const job *j, const form *f, const form_arrays *arrays, const tensor *plain)
+{
+    if (p->border && p->layer.adjoint)
+        fold_copy(j, f, plain, &p->layer.x, (place){arrays->bias, 0});
+}
+
 static void run_pass(pass *p, const form *f, const form_arrays *arrays, void *given)
 {
     if (!p->chosen.engine)
@@ -73,11 +89,7 @@ static void run_pass(pass *p, const form *f, const form_arrays *arrays, void *gi
     const layer *l = &p->layer;
     real *const workspace = align_workspace(given);
     const tensor plain = bind_arrays(p, f, arrays, workspace);
-    const schedule *s = p->exact.engine && !all_finite(l->w, l->weights) ? &p->exact : &p->chosen;
-    const job j = job_for(p, s, workspace);
-    if (s->engine->prepare)
-        s->engine->prepare(&j);
-    run_tasks(&j, run_box, s->tasks);
-    if (p->border && l->adjoint)
-        fold_copy(&j, f, &plain, &l->x, (place){arrays->bias, 0});
+    const job j = job_for(p, p->exact.engine && !all_finite(l->w, l->weights) ? &p->exact : &p->chosen, workspace);
+    run_boxes(&j);
+    finish_pass(p, &j, f, arrays, &plain);
 }
