@@ -24,7 +24,7 @@ def command(program: str, log: Path) -> list[str]:
     """What to start a process through. It leaves the card's clocks alone."""
     return [
         *(program, "--csv", "--log-file", str(log), "--print-units", "base", "--nvtx"),
-        *("--clock-control", "none", "--kernel-name", "regex:^(dense|depthwise)_"),
+        *("--clock-control", "none", "--kernel-name", "regex:^(dense|depthwise|staged)_"),
         *("--metrics", ",".join(METRICS.values())),
     ]
 

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from support import forced, plan_of
 
 import convgen
 from convgen import compiler
@@ -93,6 +94,12 @@ def conv_class(arch):
     return uploading(lambda tensor: tensor.cuda())
 
 
+def candidates(conv, case, grad):
+    """Each candidate of a pass, and its kernel's name."""
+    numbers = range(1, plan_of(conv, case, grad).candidates + 1)
+    return {number: plan_of(forced(conv, number), case, grad).kernel for number in numbers}
+
+
 def _target(arch, dims, dtype, *marks):
     return pytest.param(arch, dims, dtype, marks=marks, id=f"{arch or 'gpu'}-{dims}d-{dtype}")
 
@@ -124,9 +131,18 @@ each_machine = pytest.mark.parametrize(
 )
 
 
-def main_loop_counts(dims, dtype, arch="sm_80"):
-    """The emulator's totals: shared-memory instructions in main loops, and their bank conflicts."""
+def _counts(kind, dims, dtype, arch):
     counts = (ctypes.c_uint64 * 2)()
     path = library(dims, dtype, arch).folder / "libcuda_test.so"
-    ctypes.CDLL(str(path)).cuda_test_emulator_counts(counts)
+    ctypes.CDLL(str(path))[f"cuda_test_emulator_{kind}"](counts)
     return np.array(counts, np.int64)
+
+
+def main_loop_counts(dims, dtype, arch="sm_80"):
+    """The emulator's totals: shared-memory instructions in main loops, and their bank conflicts."""
+    return _counts("counts", dims, dtype, arch)
+
+
+def sector_counts(dims, dtype, arch="sm_80"):
+    """The emulator's totals: bytes of the operands' sectors that warps fetched, and used."""
+    return _counts("sectors", dims, dtype, arch)

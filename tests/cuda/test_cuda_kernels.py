@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cuda_support import conv_class, each_machine, each_target, main_loop_counts
+from cuda_support import candidates, conv_class, each_machine, each_target, main_loop_counts
 from support import PASSES, Case, Reference, assert_close, check_case, forced, plan_of, random_case
 
 from convgen.codegen.cuda.catalogue import catalogue
@@ -24,12 +24,6 @@ def layer(dims, channels, size, taps, groups=1, **options):
     padding = ((0, 0),) * (dims - 2) + ((1, 0),) * (dims > 1) + ((taps // 2,) * 2,)
     weight = (channels[1], channels[0] // groups, *kernel)
     return Case((2, channels[0], *sizes), weight, padding=padding, groups=groups, **options)
-
-
-def candidates(conv, case, grad):
-    """Each candidate of a pass, and its kernel's name."""
-    numbers = range(1, plan_of(conv, case, grad).candidates + 1)
-    return {number: plan_of(forced(conv, number), case, grad).kernel for number in numbers}
 
 
 def first_candidate(conv, case, grad, pattern):
@@ -66,6 +60,8 @@ def multi_tile_cases(dims, dtype):
         strides = (1,) * (dims - 1) + (stride,)
         options = {"stride": strides, "dtype": dtype, "last": LAST}
         yield "depthwise", layer(dims, (136, 136), 27, 11, groups=136, **options)
+        for taps in (3, 7, 19):
+            yield "staged", layer(dims, (70, 70), 27, taps, groups=70, **options)
 
 
 @each_target
@@ -81,7 +77,7 @@ def test_every_kernel_over_several_tiles_without_bank_conflicts(arch, dims, dtyp
                 ran.add((name, grad == "weight"))
                 before = main_loop_counts(dims, dtype, arch) if arch else None
                 check_case(Conv, case, [grad], candidate=number)
-                if arch and "depthwise_taps" not in name and has_tensor_cores:
+                if arch and re.match("dense|depthwise_pixels", name) and has_tensor_cores:
                     instructions, conflicts = main_loop_counts(dims, dtype, arch) - before
                     assert instructions > 0 and conflicts == 0, name
     units = catalogue(Spec("all", dims, "cuda"), dtype).units.values()

@@ -90,6 +90,9 @@ class Strip:
 
 STRIPS = (Strip(3, 1, 7.0), Strip(8, 1, 4.0), Strip(3, 2, 10.0), Strip(1, 0, 14.0))
 
+#: The staged kernels' chunks of taps and their strides. Those for pixels take any row of taps.
+STAGED = {"pixels": ((0, 1), (0, 2)), "taps": ((3, 1), (8, 1), (16, 1), (3, 2), (8, 2))}
+
 #: The kernels beside the products, in the order of `Catalogue` in catalogue.h:
 #: their class, their parameter, their file, and the results that need them.
 SUPPORT = {
@@ -137,6 +140,7 @@ def catalogue(spec: Spec, dtype: str) -> Catalogue:
     units = {f"dense_{tile.name}": tuple(_dense(dtype, tile, rows)) for tile in TILES[dtype]}
     units = dict(sorted(units.items(), key=lambda unit: -len(unit[1])))
     units |= {f"depthwise_{kind}": tuple(_depthwise(dtype, kind)) for kind in rows}
+    units |= {f"staged_{kind}": tuple(_staged(dtype, kind)) for kind in rows}
     units["support"] = tuple(support.values())
     paths = {f"src/{unit}_{suffix}.cu": kernels for unit, kernels in units.items() if kernels}
     return Catalogue(element, paths, support)
@@ -187,6 +191,20 @@ def _depthwise(dtype: str, rows: str) -> Iterator[Kernel]:
             source="depthwise.cuh",
             describe="strip_kernel",
             traits=(rows == "taps", wide, cost, strip.chunk, strip.stride, width),
+        )
+
+
+def _staged(dtype: str, rows: str) -> Iterator[Kernel]:
+    for chunk, stride in STAGED[rows]:
+        arguments = (ELEMENTS[dtype], *([chunk] if chunk else []), stride)
+        words = ("staged", rows, f"{chunk}taps_stride{stride}" if chunk else f"stride{stride}")
+        yield Kernel(
+            name=_name(words, False, dtype),
+            body=f"Staged{rows.title()}<{', '.join(map(str, arguments))}>",
+            job="StagedJob",
+            source="staged.cuh",
+            describe="staged_kernel",
+            traits=(rows == "taps", chunk, stride),
         )
 
 
