@@ -25,8 +25,10 @@ def interface(spec: Spec) -> Sources:
         "limited_modes": tuple(LIMITS),
         "fixed": _fixed_geometry(spec),
     }
-    files = {f"src/{file}": render(f"shared/{file}.j2", spec, **values) for file in _PRIVATE_FILES}
-    header = render("shared/public.h.j2", spec, **values)
+    files = {
+        f"src/{file}": render(f"interface/{file}.j2", spec, **values) for file in _PRIVATE_FILES
+    }
+    header = render("interface/public.h.j2", spec, **values)
     return Sources({f"{spec.name}.h": header, **files}, (Unit("src/entry.c"),))
 
 

@@ -136,7 +136,7 @@ def c_functions() -> tuple[Function, ...]:
 def python_relations() -> str:
     """The text of `convgen/runtime/relations.py`."""
     functions = tuple(map(PythonPrinter().function, RELATIONS))
-    return render("shared/relations.py.j2", Spec("relations", 1), functions=functions)
+    return render("interface/relations.py.j2", Spec("relations", 1), functions=functions)
 
 
 if __name__ == "__main__":

@@ -20,8 +20,6 @@ from convgen.toolchain.tools import Toolchain
 KEY_DIGITS = 24
 _TOOL_DIGITS = 8
 
-_TEMPLATE_FOLDERS = {"cpu": "c", "cuda": "cuda"}
-
 
 def key(spec: Spec, toolchain: Toolchain) -> str:
     """A library's name in the cache. This starts no process."""
@@ -48,7 +46,7 @@ def generator_files(target: str) -> Iterator[Path]:
     yield from sorted((package / "codegen").glob("*.py"))
     for folder in (package / "symbolic", package / "codegen" / target):
         yield from sorted(folder.rglob("*.py"))
-    for folder in (templates / "shared", templates / _TEMPLATE_FOLDERS[target]):
+    for folder in (templates / "interface", templates / target):
         yield from sorted(path for path in folder.rglob("*") if path.is_file())
 
 

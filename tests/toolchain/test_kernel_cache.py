@@ -172,8 +172,8 @@ def test_key_covers_the_compiler_and_its_flags(wrap_compiler, monkeypatch):
 @pytest.mark.parametrize(
     ("file", "matters"),
     [
-        ("templates/shared/public.h.j2", True),
-        ("templates/c/new.h.j2", True),
+        ("templates/interface/public.h.j2", True),
+        ("templates/cpu/new.h.j2", True),
         ("codegen/cpu/__init__.py", True),
         ("codegen/interface.py", True),
         ("symbolic/__init__.py", True),

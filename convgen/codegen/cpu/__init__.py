@@ -31,7 +31,6 @@ _CORE = (
     "lanes",
     "strips",
     "borders",
-    "choose",
 )
 _WINOGRAD = (
     "transform",
@@ -116,10 +115,12 @@ def _winograd_files(spec: Spec, family: Family) -> dict[str, str]:
     }
     names = {"codelets": f"{family.name}_codelets", "guard": f"{family.name}_guard"}
     files = {
-        f"winograd/{names.get(stem, stem)}.h": render(f"c/winograd/{stem}.h.j2", spec, **values)
+        f"winograd/{names.get(stem, stem)}.h": render(
+            f"cpu/run/winograd/{stem}.h.j2", spec, **values
+        )
         for stem in _WINOGRAD
     }
-    return files | {f"{family.name}/audit.h": render(f"c/{family.name}/audit.h.j2", spec)}
+    return files | {f"{family.name}/audit.h": render(f"cpu/run/{family.name}/audit.h.j2", spec)}
 
 
 def _shared_files(spec: Spec, family: Family) -> dict[str, str]:
@@ -127,13 +128,14 @@ def _shared_files(spec: Spec, family: Family) -> dict[str, str]:
     engines = _engines(spec, family)
 
     def rendered(stems: Iterable[str]) -> dict[str, str]:
-        return {f"{stem}.h": render(f"c/{stem}.h.j2", spec, engines=engines) for stem in stems}
+        return {f"{stem}.h": render(f"cpu/{stem}.h.j2", spec, engines=engines) for stem in stems}
 
     return (
-        rendered(f"core/{stem}" for stem in _CORE)
+        rendered(f"run/{stem}" for stem in _CORE)
+        | rendered(["plan/choose"])
         | (_winograd_files(spec, family) if "winograd" in engines else {})
-        | rendered(family.support)
-        | rendered(f"{family.name}/{stem}" for stem in (*engines, "passes"))
+        | rendered(f"run/{stem}" for stem in family.support)
+        | rendered(f"run/{family.name}/{stem}" for stem in (*engines, "passes"))
     )
 
 
@@ -151,7 +153,7 @@ def _machine_files(spec: Spec, family: Family, machine: Machine) -> dict[str, st
     stems = {stem: stem for stem in ("vector", "fetcher", "elements", "transpose", "tiles")}
     stems |= {f"{family.name}_{stem}": stem for stem in family.register_code}
     return {
-        f"{machine.name}/{file}.h": render(f"c/machine/{stem}.h.j2", spec, **values)
+        f"{machine.name}/{file}.h": render(f"cpu/micro/{stem}.h.j2", spec, **values)
         for file, stem in stems.items()
     }
 
@@ -161,7 +163,7 @@ def kernels(spec: Spec) -> Sources:
     families = [family for family in FAMILIES if spec.results & set(family.results)]
     isas = [isa for isa in ISAS.values() if isa.name in spec.isas]
     machines = {dtype: [Machine(dtype, isa) for isa in isas] for dtype in spec.kernel_dtypes}
-    files = {"dispatch.c": render("c/dispatch.c.j2", spec, families=families, machines=machines)}
+    files = {"dispatch.c": render("cpu/dispatch.c.j2", spec, families=families, machines=machines)}
     units = []
     for family in families:
         shared = _shared_files(spec, family)
@@ -170,7 +172,7 @@ def kernels(spec: Spec) -> Sources:
             path = f"{family.name}_{machine.name}.c"
             files |= included
             values = {"includes": list(included), "guards": "winograd" in _engines(spec, family)}
-            files[path] = render("c/unit.c.j2", spec, family=family, machine=machine, **values)
+            files[path] = render("cpu/unit.c.j2", spec, family=family, machine=machine, **values)
             units.append(Unit(f"src/{path}", machine.isa.flags))
     return Sources(
         {f"src/{path}": text for path, text in files.items()}, (*units, Unit("src/dispatch.c"))
