@@ -12,10 +12,10 @@ __all__ = ["Conv", "formulas", "grad"]
 
 if _typing.TYPE_CHECKING:
     from convgen import grad
-    from convgen.conv import Conv
+    from convgen.api import Conv
     from convgen.inspection.mapping import formulas
 else:
-    _HOMES = {"Conv": "convgen.conv", "formulas": "convgen.inspection.mapping"}
+    _HOMES = {"Conv": "convgen.api", "formulas": "convgen.inspection.mapping"}
 
     def __getattr__(name):
         if name in _HOMES:

@@ -13,9 +13,9 @@ from convgen.bench.passes import Operands, Run, our_pass
 from convgen.bench.results import Result, Settings
 from convgen.bench.targets import MANY_THREADS
 from convgen.bench.timing import race
+from convgen.compiler.toolchain import host
+from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.runtime.library import KernelPlan
-from convgen.toolchain import host
-from convgen.toolchain.tools import ToolchainError
 
 
 def describe(settings: Settings) -> dict[str, str]:

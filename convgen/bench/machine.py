@@ -19,11 +19,11 @@ import numpy as np
 from convgen.bench.layers import BenchError
 from convgen.bench.passes import aligned_empty
 from convgen.bench.timing import race
-from convgen.codegen.rendering import Unit
+from convgen.compiler.emit.rendering import Unit
+from convgen.compiler.plan.spec import Spec
+from convgen.compiler.toolchain import builder, cc, host
 from convgen.runtime.host import memory_limit
 from convgen.runtime.layer import MAX_THREADS
-from convgen.spec import Spec
-from convgen.toolchain import builder, cc, host
 
 #: What holds each of PyTorch's three libraries to an instruction set, or to their nearest.
 _PYTORCH_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")

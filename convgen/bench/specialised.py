@@ -11,12 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from convgen import modules
 from convgen.bench.layers import Layer
 from convgen.bench.passes import PARTS
 from convgen.bench.results import Figure, Settings
-from convgen.spec import Spec, Variant
-from convgen.toolchain import host
+from convgen.compiler import modules
+from convgen.compiler.plan.spec import Spec, Variant
+from convgen.compiler.toolchain import host
 
 _BUILD_SECONDS = 60
 

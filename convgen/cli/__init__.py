@@ -16,7 +16,7 @@ from convgen.cli.check_gpu import check_gpu
 from convgen.cli.doctor import doctor
 from convgen.cli.formulas import formulas
 from convgen.cli.values import Command, SeveralValues
-from convgen.toolchain.tools import ToolchainError
+from convgen.compiler.toolchain.tools import ToolchainError
 
 __all__ = ["app", "main"]
 

@@ -96,7 +96,7 @@ def bench(
     from convgen.bench import machine, runs, tables
     from convgen.bench.layers import BenchError
     from convgen.bench.results import ORDERS, Settings
-    from convgen.toolchain.tools import ToolchainError
+    from convgen.compiler.toolchain.tools import ToolchainError
 
     whole = {"--models": models, "--startup": startup}
     baselines = {"--scaling": scaling, "--specialised": specialised}

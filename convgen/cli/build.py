@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from convgen.cli.values import choices, per_axis, words
-from convgen.isa import ISAS
+from convgen.compiler.plan.isa import ISAS
+from convgen.compiler.plan.spec import ALL_VARIANTS, GRADS, Spec, Variant
+from convgen.compiler.toolchain import cc, gpus, host
 from convgen.runtime.names import REAL_DTYPES
-from convgen.spec import ALL_VARIANTS, GRADS, Spec, Variant
-from convgen.toolchain import cc, gpus, host
 
 if TYPE_CHECKING:
-    from convgen.toolchain.builder import Progress
+    from convgen.compiler.toolchain.builder import Progress
 
 _TARGETS = ("cpu", "cuda")
 _ALGORITHMS = ("auto", "direct", "winograd")
@@ -78,7 +78,7 @@ def build(
     ] = False,
 ) -> None:
     """Generate a Python package and C library of convolution passes."""
-    from convgen import modules
+    from convgen.compiler import modules
     from convgen.runtime.problem import MAX_DIMS
 
     if not 1 <= dims <= MAX_DIMS:
@@ -163,7 +163,7 @@ def _isas(texts: list[str] | None, source_only: bool) -> tuple[str, ...]:
 
 
 def _archs(texts: list[str] | None) -> tuple[str, ...]:
-    from convgen.toolchain import nvcc
+    from convgen.compiler.toolchain import nvcc
 
     archs = []
     for word in words(texts or nvcc.DEFAULT_ARCHS):

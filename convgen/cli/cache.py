@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from convgen.toolchain import cache_folder
-from convgen.toolchain.cache import Entry
+from convgen.compiler.toolchain import cache_folder
+from convgen.compiler.toolchain.cache import Entry
 
 _ACTIONS = ("show", "clear")
 

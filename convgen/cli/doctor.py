@@ -12,8 +12,8 @@ from importlib import metadata
 import typer
 
 from convgen.cli.cache import summary
-from convgen.toolchain import cache_folder, cc, host
-from convgen.toolchain.tools import ToolchainError
+from convgen.compiler.toolchain import cache_folder, cc, host
+from convgen.compiler.toolchain.tools import ToolchainError
 
 _COLOURS = {"ok": "green", "optional": None, "warning": "yellow", "error": "red"}
 
@@ -83,7 +83,7 @@ def _cache() -> _Finding:
 
 
 def _cuda() -> _Finding:
-    from convgen.toolchain import nvcc
+    from convgen.compiler.toolchain import nvcc
 
     try:
         return _Finding(nvcc.find()[0])

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from convgen.bench.layer_files import read_layers
 from convgen.bench.layers import Layer
 from convgen.bench.results import ORDERS
+from convgen.compiler.plan.spec import GRADS
 from convgen.gpu_check.journal import Record
 from convgen.gpu_check.machines import Gpu
-from convgen.spec import GRADS
 
 if TYPE_CHECKING:
     from convgen.gpu_check.trials import Trial

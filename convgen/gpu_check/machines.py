@@ -9,10 +9,10 @@ from functools import cache
 from typing import Any
 
 from convgen.bench.timing import Call, race
-from convgen.on_demand import OnDemand
+from convgen.compiler.on_demand import OnDemand
+from convgen.compiler.plan.spec import Spec
 from convgen.runtime import conv, gpu, tensors
 from convgen.runtime.arrays import Device
-from convgen.spec import Spec
 
 #: A graph repeats a call for about this long, so that starting the graph does not count.
 _GRAPH_SECONDS, _MOST_CALLS_A_GRAPH = 2e-4, 10
@@ -29,7 +29,7 @@ class Gpu:
         import torch
 
         from convgen.bench.cuda import describe_gpu
-        from convgen.toolchain import nvcc
+        from convgen.compiler.toolchain import nvcc
 
         return describe_gpu() | {"CUDA": torch.version.cuda, "built for": nvcc.present_archs()}
 

@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 from convgen.bench.layers import Layer
 from convgen.bench.results import ORDERS
+from convgen.compiler.plan.spec import Spec
+from convgen.compiler.toolchain import cache_folder, host
 from convgen.gpu_check import cases, profiles
 from convgen.gpu_check.journal import Record
 from convgen.gpu_check.machines import Emulator, Gpu
 from convgen.gpu_check.workers import Case, Child, Crew, run_cases
-from convgen.spec import Spec
-from convgen.toolchain import cache_folder, host
 
 Report = Callable[[Record], None]
 
@@ -61,7 +61,7 @@ def _build(check: Check, seconds: float, report: Report) -> None:
 
 
 def _launches(check: Check, prefix: str = "") -> list[Case]:
-    from convgen.codegen.cuda.catalogue import catalogue
+    from convgen.compiler.emit.cuda.catalogue import catalogue
 
     return check.chosen(
         cases.Launch(check.machine, dims, dtype, kernel.name, prefix)

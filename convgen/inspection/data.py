@@ -7,12 +7,12 @@ from dataclasses import asdict
 
 import sympy
 
+from convgen.compiler.symbolic import calls, validity
+from convgen.compiler.symbolic.axis import RELATION
+from convgen.compiler.symbolic.rules import Step
+from convgen.compiler.symbolic.winograd import Transform, multiply_out
 from convgen.inspection import notation
 from convgen.inspection.variant import Derived
-from convgen.symbolic import calls, validity
-from convgen.symbolic.axis import RELATION
-from convgen.symbolic.rules import Step
-from convgen.symbolic.winograd import Transform, multiply_out
 
 
 def variant(derived: Derived, values: calls.Values) -> dict[str, object]:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import sympy
 
+from convgen.compiler.symbolic.axis import equation
+from convgen.compiler.symbolic.rules import Step
 from convgen.inspection import evaluation, notation
 from convgen.inspection.report import Report
 from convgen.inspection.variant import Derived, derive
-from convgen.symbolic.axis import equation
-from convgen.symbolic.rules import Step
 
 _PerAxis = int | Sequence[int]
 

@@ -7,7 +7,7 @@ import re
 import sympy
 from sympy.printing.latex import LatexPrinter
 
-from convgen.symbolic.printing import TextPrinter, reading_order
+from convgen.compiler.symbolic.printing import TextPrinter, reading_order
 
 
 def text(formula: sympy.Basic) -> str:

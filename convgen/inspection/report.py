@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from convgen.drawing import draw_windows
+from convgen.compiler.symbolic.calls import Values
+from convgen.compiler.symbolic.winograd import POINTS, Transform, toom_cook
 from convgen.inspection import data, sections, writers
+from convgen.inspection.drawing import draw_windows
 from convgen.inspection.variant import Derived
-from convgen.symbolic.calls import Values
-from convgen.symbolic.winograd import POINTS, Transform, toom_cook
 
 _WRITERS = {"text": writers.text, "latex": writers.latex, "markdown": writers.markdown}
 _DRAWN = ("input_size", "output_size", "kernel_size", "stride", "dilation")

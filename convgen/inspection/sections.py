@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import sympy
 
+from convgen.compiler.symbolic import calls, validity
+from convgen.compiler.symbolic.axis import RELATION, equation
+from convgen.compiler.symbolic.rules import Step
+from convgen.compiler.symbolic.winograd import Transform, multiply_out
 from convgen.inspection.variant import Derived
-from convgen.symbolic import calls, validity
-from convgen.symbolic.axis import RELATION, equation
-from convgen.symbolic.rules import Step
-from convgen.symbolic.winograd import Transform, multiply_out
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,16 @@ from dataclasses import replace
 
 import sympy
 
-from convgen.symbolic import paddings, sizes, windows
-from convgen.symbolic.axis import equation, i, input_size, output_size, pad_after, pad_before
-from convgen.symbolic.rules import Derivation, Step
+from convgen.compiler.symbolic import paddings, sizes, windows
+from convgen.compiler.symbolic.axis import (
+    equation,
+    i,
+    input_size,
+    output_size,
+    pad_after,
+    pad_before,
+)
+from convgen.compiler.symbolic.rules import Derivation, Step
 
 _SWAP = {input_size: output_size, output_size: input_size}
 

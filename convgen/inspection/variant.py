@@ -7,12 +7,12 @@ from functools import cached_property
 
 import sympy
 
+from convgen.compiler.plan.spec import GRADS
+from convgen.compiler.symbolic import form, validity
+from convgen.compiler.symbolic.rules import Derivation, Step
 from convgen.inspection import selection
 from convgen.runtime import arguments, layer
 from convgen.runtime.problem import MAX_DIMS
-from convgen.spec import GRADS
-from convgen.symbolic import form, validity
-from convgen.symbolic.rules import Derivation, Step
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The relations of one axis, printed from their derivations. Do not edit.
 
 Tap `k` of window `o` lies on input position `i`. Nothing is clamped or checked here.
-`python -m convgen.codegen.printers` prints this file.
+`python -m convgen.compiler.emit.printers` prints this file.
 """
 
 from math import gcd

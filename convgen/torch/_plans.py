@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 import convgen
+from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.runtime.arguments import Shape
 from convgen.runtime.arrays import Layout
 from convgen.runtime.library import Kernel
@@ -22,7 +23,6 @@ from convgen.runtime.names import DTYPE_SUFFIXES, variant_name
 from convgen.runtime.pages import prefer_huge_pages
 from convgen.runtime.problem import Problem, expect_shape, resolve
 from convgen.runtime.tensors import dtype_name
-from convgen.toolchain.tools import ToolchainError
 from convgen.torch import _internals
 from convgen.torch._internals import Geometry
 from convgen.torch._report import Tally, tally, warn_once

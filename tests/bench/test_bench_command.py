@@ -13,7 +13,7 @@ import convgen
 from convgen.bench import machine, networks, peer, runs
 from convgen.bench.passes import PARTS
 from convgen.cli import app
-from convgen.toolchain import host
+from convgen.compiler.toolchain import host
 
 LAYERS = [
     {"name": "[plain] $a^$", "input": [2, 4, 9, 9], "weight": [6, 2, 3, 3], "groups": 2},

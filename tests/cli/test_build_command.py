@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from convgen.cli import app, values
-from convgen.toolchain import host
+from convgen.compiler.toolchain import host
 
 ROOT = Path(__file__).parents[2]
 SMALL = "--dims 1 --grad bias --algorithm direct --isa sse2 --source-only"

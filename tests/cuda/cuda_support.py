@@ -8,17 +8,17 @@ import pytest
 from support import forced, plan_of
 
 import convgen
-from convgen import compiler
+from convgen.compiler import stages
+from convgen.compiler.plan.spec import Spec
 from convgen.runtime import conv, gpu, sources
 from convgen.runtime.names import REAL_DTYPES
-from convgen.spec import Spec
 
 
 @cache
 def library(dims, dtype, arch):
     """Every pass of one rank and real dtype, emulating `arch`."""
     spec = Spec("cuda_test", dims, "cuda", (dtype,), archs=(arch,), emulate=True)
-    return compiler.load([spec])[0]
+    return stages.load([spec])[0]
 
 
 class Libraries(sources.Source):

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from convgen.codegen.cuda.catalogue import catalogue
+from convgen.compiler.emit.cuda.catalogue import catalogue
+from convgen.compiler.plan.spec import Spec
 from convgen.gpu_check import stages
 from convgen.gpu_check.workers import Crew, run_cases
-from convgen.spec import Spec
 
 #: Each runs what follows its own flags. The sanitizer's racecheck has a finding.
 SANITIZER = """#!/bin/sh

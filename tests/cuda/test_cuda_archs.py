@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from convgen import compiler, on_demand
-from convgen.spec import Spec
-from convgen.toolchain import gpus, nvcc
+from convgen.compiler import on_demand, stages
+from convgen.compiler.plan.spec import Spec
+from convgen.compiler.toolchain import gpus, nvcc
 
 DRIVER = """
 static const int capabilities[] = {%s};
@@ -53,7 +53,7 @@ def machine(tmp_path, monkeypatch):
 )
 def test_on_demand_builds_are_for_the_present_gpus(machine, monkeypatch, capabilities, archs):
     machine(*capabilities)
-    monkeypatch.setattr(compiler, "load", lambda specs: specs)
+    monkeypatch.setattr(stages, "load", lambda specs: specs)
     built = on_demand.OnDemand().libraries("cuda", 2, "float32", False, ["input", "weight"])
     assert [spec.archs for spec in built.values()] == [archs, archs]
 

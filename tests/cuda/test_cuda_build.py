@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 import sass
 
-from convgen import compiler
-from convgen.codegen.rendering import Sources, Unit
-from convgen.spec import Spec
-from convgen.toolchain import nvcc
-from convgen.toolchain.tools import ToolchainError
+from convgen.compiler import stages
+from convgen.compiler.emit.rendering import Sources, Unit
+from convgen.compiler.plan.spec import Spec
+from convgen.compiler.toolchain import nvcc
+from convgen.compiler.toolchain.tools import ToolchainError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cuda_module.py"
 WHEELS = Path(sysconfig.get_path("purelib"), "nvidia", "cu13")
@@ -69,8 +69,8 @@ def test_the_float32_machine_code(module):
 
 def compile_unit(folder, unit, dtype, change=lambda text: text):
     spec = Spec("part", 3, "cuda", (dtype,), archs=("sm_80",))
-    files = {path: change(text) for path, text in compiler.render(spec).sources.files.items()}
-    compiler.compile_into({folder: compiler.Rendered(spec, Sources(files, (Unit(unit),)))})
+    files = {path: change(text) for path, text in stages.render(spec).sources.files.items()}
+    stages.compile_into({folder: stages.Rendered(spec, Sources(files, (Unit(unit),)))})
     return sass.kernels(folder / spec.library)
 
 
@@ -176,7 +176,7 @@ def test_source_only_needs_no_compiler_and_is_what_the_emulator_runs(tmp_path):
     folder = build(tmp_path, "--dims", 3, "--source-only", PATH=str(tmp_path), NVCC="absent")
     assert "code=compute_90" in (folder / "Makefile").read_text()
     spec = Spec("conv3d_cuda", 3, "cuda", emulate=True)
-    for path, text in compiler.render(spec).sources.files.items():
+    for path, text in stages.render(spec).sources.files.items():
         if path.endswith((".cu", ".cuh")) or path.startswith("src/launcher/"):
             differences = set(text.splitlines()) ^ set((folder / path).read_text().splitlines())
             assert all("TARGET[]" in line for line in differences), path

@@ -14,13 +14,13 @@ import pytest
 from cuda_support import Libraries
 from support import Case, check_case
 
-from convgen import compiler
-from convgen.codegen.cuda import emulator
-from convgen.codegen.rendering import Sources, Unit
+from convgen.compiler import stages
+from convgen.compiler.emit.cuda import emulator
+from convgen.compiler.emit.rendering import Sources, Unit
+from convgen.compiler.plan.spec import Spec, Variant
+from convgen.compiler.toolchain import builder, nvcc
 from convgen.runtime import conv
 from convgen.runtime.library import Library
-from convgen.spec import Spec, Variant
-from convgen.toolchain import builder, nvcc
 
 HERE = Path(__file__).parent
 
@@ -56,8 +56,8 @@ BUGS = {
 def planted(tmp_path_factory):
     folder, spec = tmp_path_factory.mktemp("planted"), Spec("planted", 1, "cuda", emulate=True)
     program = {"src/planted.cu": (HERE / "planted.cu").read_text()}
-    sources = Sources(compiler.render(spec).sources.files | program, (Unit("src/planted.cu"),))
-    compiler.compile_into({folder: compiler.Rendered(spec, sources + emulator(spec))})
+    sources = Sources(stages.render(spec).sources.files | program, (Unit("src/planted.cu"),))
+    stages.compile_into({folder: stages.Rendered(spec, sources + emulator(spec))})
     loaded = ctypes.CDLL(str(folder / spec.library))
     loaded.header = (folder / "planted.h").read_text()
     for name in ("run_with_bug", "launch_directly", "last_failure", "run_mma", "run_ldmatrix"):
@@ -220,10 +220,10 @@ def conv_on(folder):
 )
 def test_a_bug_planted_in_the_real_kernels_is_caught(tmp_path, file, right, wrong, words):
     spec = Spec("mutant", 1, "cuda", ("float16",), (Variant("forward"),), emulate=True)
-    sources, path = compiler.render(spec).sources, f"src/kernels/{file}"
+    sources, path = stages.render(spec).sources, f"src/kernels/{file}"
     assert sources.files[path].count(right) == 1
     sources += Sources({path: sources.files[path].replace(right, wrong)})
-    compiler.compile_into({tmp_path: compiler.Rendered(spec, sources)})
+    stages.compile_into({tmp_path: stages.Rendered(spec, sources)})
     case = Case((2, 96, 70), (40, 96, 3), padding=1, dtype="float16", last=(True,) * 3)
     with pytest.raises((RuntimeError, AssertionError), match=words):
         check_case(conv_on(tmp_path), case, ["forward"], candidate=1)
@@ -233,12 +233,12 @@ def test_a_bug_planted_in_the_real_kernels_is_caught(tmp_path, file, right, wron
 def test_limits_that_only_huge_problems_reach(tmp_path):
     """With the limits lowered: per-sample gradients in rounds, and grids that continue along z."""
     spec = Spec("lowered", 2, "cuda", emulate=True)
-    sources = compiler.render(spec).sources
+    sources = stages.render(spec).sources
     for file, limit, lower in (("plan", "int64_t{128} << 20", "2000"), ("queue", "INT32_MAX", "5")):
         path = f"src/launcher/{file}.h"
         assert sources.files[path].count(limit) == 1
         sources += Sources({path: sources.files[path].replace(limit, lower)})
-    compiler.compile_into({tmp_path: compiler.Rendered(spec, sources)})
+    stages.compile_into({tmp_path: stages.Rendered(spec, sources)})
     for groups in (1, 24):
         for last in (False, True):
             shapes = ((5, 24, 13, 13), (24, 24 // groups, 3, 3))
@@ -250,7 +250,7 @@ def test_the_emulator_builds_with_clang_and_without_warnings(tmp_path, monkeypat
     spec = Spec("strict", 2, "cuda", ("float16",), emulate=True)
     for program in ("g++", "clang++"):
         monkeypatch.setenv("CXX", f"{program} -Wall -Wextra -Werror")
-        compiler.compile_into({tmp_path / program: compiler.render(spec)})
+        stages.compile_into({tmp_path / program: stages.render(spec)})
         for groups in (1, 24):
             case = Case((2, 24, 9, 9), (24, 24 // groups, 3, 3), 2, 1, 1, groups, dtype="float16")
             check_case(conv_on(tmp_path / program), case)
@@ -285,7 +285,7 @@ def test_the_emulator_runs_on_aarch64(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", needed[0])
     monkeypatch.setenv("CXX", needed[1])
     spec = Spec("arm", 1, "cuda", ("float16",), (Variant("forward"),), emulate=True)
-    compiler.compile_into({tmp_path: compiler.render(spec)})
+    stages.compile_into({tmp_path: stages.render(spec)})
     builder.write_files(tmp_path, {"src/main.c": ON_ARM})
     subprocess.run([needed[0], "src/main.c", "./libarm.so", "-o", "main"], cwd=tmp_path, check=True)
     command = [needed[2], "-L", "/usr/aarch64-linux-gnu", "./main"]

@@ -10,8 +10,8 @@ import pytest
 from cuda_support import candidates, conv_class, each_machine, each_target, main_loop_counts
 from support import PASSES, Case, Reference, assert_close, check_case, forced, plan_of, random_case
 
-from convgen.codegen.cuda.catalogue import catalogue
-from convgen.spec import Spec
+from convgen.compiler.emit.cuda.catalogue import catalogue
+from convgen.compiler.plan.spec import Spec
 
 FIRST, LAST = (False,) * 3, (True,) * 3
 PRODUCTS = ("forward", "input", "weight")

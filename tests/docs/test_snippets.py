@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import convgen
-from convgen import explain
+from convgen.inspection import explain
 from convgen.runtime import conv
 
 ROOT = Path(__file__).parents[2]

@@ -9,8 +9,8 @@ from pathlib import Path
 import cffi
 import pytest
 
-from convgen.codegen.interface import interface
-from convgen.spec import ALL_VARIANTS, Spec, Variant
+from convgen.compiler.emit.interface import interface
+from convgen.compiler.plan.spec import ALL_VARIANTS, Spec, Variant
 
 LIMIT = 2**31
 WARNINGS = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]

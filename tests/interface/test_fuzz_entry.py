@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from convgen.codegen.cpu import kernels
-from convgen.codegen.interface import interface
-from convgen.spec import Spec
-from convgen.toolchain.host import best_isa
+from convgen.compiler.emit.cpu import kernels
+from convgen.compiler.emit.interface import interface
+from convgen.compiler.plan.spec import Spec
+from convgen.compiler.toolchain.host import best_isa
 
 FLAGS = ["-g", "-O1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all", "-I."]
 

@@ -9,8 +9,8 @@ from candidates import check_all_kernels
 from support import Case, check_case, random_case
 
 import convgen
-from convgen.codegen.cpu.machine import Machine
-from convgen.toolchain import host
+from convgen.compiler.emit.cpu.machine import Machine
+from convgen.compiler.toolchain import host
 
 GATHERS = (
     "dense",

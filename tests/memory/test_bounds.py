@@ -7,8 +7,8 @@ import pytest
 from support import Case, check_case, random_case
 from support.remote import Crashed, Remote
 
-from convgen import isa as instruction_sets
-from convgen.toolchain import host
+from convgen.compiler.plan import isa as instruction_sets
+from convgen.compiler.toolchain import host
 
 SANITIZED = "gcc -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 PLAIN = Case((2, 3, 5, 5), (4, 3, 3, 3))

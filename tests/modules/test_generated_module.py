@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from support import check_case, plan_of, random_case
 
-from convgen.toolchain import cc, host
+from convgen.compiler.toolchain import cc, host
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -9,7 +9,7 @@ import pytest
 from support import Case, Reference, plan_of
 from support.rough import OPERANDS, check_promises, rough_operands, run_pass
 
-from convgen.toolchain import host
+from convgen.compiler.toolchain import host
 
 CASE = Case((3, 72, 300), (64, 72, 3), padding=1)
 

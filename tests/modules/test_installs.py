@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from convgen.toolchain import cc, host
+from convgen.compiler.toolchain import cc, host
 
 ROOT = Path(__file__).parents[2]
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")

@@ -7,8 +7,10 @@ import pytest
 from support import Case, check_case, plan_of
 
 import convgen
-from convgen import Conv, compiler, on_demand, tuning
+from convgen import Conv
+from convgen.compiler import on_demand, stages
 from convgen.runtime import conv as runtime_conv
+from convgen.runtime import tuning
 
 DENSE = Case((2, 32, 20, 20), (32, 32, 3, 3), padding=1)
 
@@ -93,8 +95,8 @@ def test_causal_layers_never_get_winograd(algorithm, options, races):
 
 
 def test_only_the_libraries_that_a_call_needs_are_loaded(monkeypatch):
-    loads, load = [], compiler.load
-    monkeypatch.setattr(compiler, "load", lambda specs: loads.append(len(specs)) or load(specs))
+    loads, load = [], stages.load
+    monkeypatch.setattr(stages, "load", lambda specs: loads.append(len(specs)) or load(specs))
     x, w, _, g = DENSE.arrays()
 
     monkeypatch.setattr(Conv, "_source", on_demand.OnDemand())

@@ -12,10 +12,10 @@ from pathlib import Path
 from unittest import mock
 
 import convgen
-from convgen import compiler
-from convgen.on_demand import OnDemand, spec_for
-from convgen.spec import Variant
-from convgen.toolchain import cc
+from convgen.compiler import stages
+from convgen.compiler.on_demand import OnDemand, spec_for
+from convgen.compiler.plan.spec import Variant
+from convgen.compiler.toolchain import cc
 
 from .checks import check_case
 
@@ -69,7 +69,7 @@ class Remote(OnDemand):
         spec = replace(spec_for("cpu", dims, request.dtype, variant), isas=self.isas)
         if spec not in self._paths:
             with mock.patch.dict(os.environ, CC=self.compiler):
-                self._paths[spec] = compiler.cached([spec])[0] / spec.library
+                self._paths[spec] = stages.cached([spec])[0] / spec.library
         return self._paths[spec]
 
     def _call(self, kernel, path, pointers, threads):

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import product
 
-from convgen.drawing import draw_windows
+from convgen.inspection.drawing import draw_windows
 from convgen.runtime.relations import output_size
 
 

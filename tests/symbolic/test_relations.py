@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import sympy
 
-from convgen.codegen import printers
-from convgen.codegen.interface import interface
+from convgen.compiler.emit import printers
+from convgen.compiler.emit.interface import interface
+from convgen.compiler.plan.spec import Spec
+from convgen.compiler.symbolic import axis, rules
+from convgen.compiler.symbolic.modes import MODES
+from convgen.compiler.symbolic.relations import RELATIONS
 from convgen.runtime import relations as in_python
-from convgen.spec import Spec
-from convgen.symbolic import axis, rules
-from convgen.symbolic.modes import MODES
-from convgen.symbolic.relations import RELATIONS
 
 SMALL = range(1, 5)
 FAR = range(-40, 41)

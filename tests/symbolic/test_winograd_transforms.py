@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sympy
 
-from convgen.symbolic.winograd import POINTS, multiply_out, prove, toom_cook
+from convgen.compiler.symbolic.winograd import POINTS, multiply_out, prove, toom_cook
 
 TILES = [(m, r) for m in range(1, 9) for r in range(1, 9) if m + r - 1 <= max(POINTS)]
 

@@ -13,11 +13,11 @@ from support import random_case
 from support.remote import Remote
 from typer.testing import CliRunner
 
-from convgen import compiler
 from convgen.cli import app
-from convgen.spec import ALL_VARIANTS, Spec, Variant
-from convgen.toolchain import builder, cc, host
-from convgen.toolchain.tools import ToolchainError
+from convgen.compiler import stages
+from convgen.compiler.plan.spec import ALL_VARIANTS, Spec, Variant
+from convgen.compiler.toolchain import builder, cc, host
+from convgen.compiler.toolchain.tools import ToolchainError
 
 STRICT = "-Wall -Wextra -Werror"
 ISAS = tuple(isa.name for isa in host.isas_of(host.architecture()))
@@ -53,9 +53,9 @@ def python(program, **environment):
 @pytest.mark.parametrize("name", COMPILERS)
 def test_the_front_end_has_no_warning(tmp_path, monkeypatch, name, spec):
     monkeypatch.setenv("CC", f"{name} {STRICT}")
-    rendered = compiler.render_for_host([spec])[0]
+    rendered = stages.render_for_host([spec])[0]
     builder.write_files(tmp_path, rendered.sources.files)
-    toolchain = compiler.toolchain(rendered.spec)
+    toolchain = stages.toolchain(rendered.spec)
 
     def check(unit):
         command = toolchain.compile_command(unit.path, (*unit.flags, "-fsyntax-only"), os.devnull)
@@ -70,7 +70,7 @@ def test_the_front_end_has_no_warning(tmp_path, monkeypatch, name, spec):
 @pytest.mark.parametrize("name", COMPILERS)
 def test_the_optimiser_has_no_warning(monkeypatch, name, spec):
     monkeypatch.setenv("CC", f"{name} {STRICT}")
-    assert compiler.load([spec])[0].status_text(0)
+    assert stages.load([spec])[0].status_text(0)
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
@@ -130,7 +130,7 @@ def test_without_a_compiler_the_message_says_what_to_install(tmp_path, monkeypat
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CC", setting)
     with pytest.raises(ToolchainError, match=f"{setting}.*apt install build-essential"):
-        compiler.load([Spec("any", 1)])
+        stages.load([Spec("any", 1)])
     build = ["build", "--dims", "1", "--out", str(tmp_path / "out")]
     for command in (build, ["doctor"]):
         result = CliRunner().invoke(app, command)
@@ -142,7 +142,7 @@ def test_without_a_compiler_the_message_says_what_to_install(tmp_path, monkeypat
 def test_windows_is_pointed_to_wsl(monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Windows")
     with pytest.raises(ToolchainError, match="WSL"):
-        compiler.load([Spec("any", 1)])
+        stages.load([Spec("any", 1)])
     for command in (["build", "--dims", "1"], ["doctor"]):
         result = CliRunner().invoke(app, command)
         assert result.exit_code == 2 and "WSL" in result.output

@@ -17,11 +17,11 @@ import tiny_library
 from tiny_library import ANSWER, answer, folder
 from typer.testing import CliRunner
 
-from convgen import compiler, paths
 from convgen.cli import app
-from convgen.spec import Spec, Variant
-from convgen.toolchain import builder, cache_folder, cc, keys, locks, nvcc
-from convgen.toolchain.tools import ToolchainError
+from convgen.compiler import paths, stages
+from convgen.compiler.plan.spec import Spec, Variant
+from convgen.compiler.toolchain import builder, cache_folder, cc, keys, locks, nvcc
+from convgen.compiler.toolchain.tools import ToolchainError
 
 NOBODY = 65534
 
@@ -31,7 +31,7 @@ def root(tmp_path, monkeypatch):
     """An empty cache, in which libraries are tiny."""
     monkeypatch.setenv("CONVGEN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("CONVGEN_QUIET", raising=False)
-    monkeypatch.setattr(compiler, "render", tiny_library.render)
+    monkeypatch.setattr(stages, "render", tiny_library.render)
     return tmp_path / "cache"
 
 
@@ -61,11 +61,11 @@ def contents(root):
 
 
 def key_of(spec):
-    return keys.key(spec, compiler.toolchain(spec))
+    return keys.key(spec, stages.toolchain(spec))
 
 
 def test_a_build_says_so_once_and_a_hit_starts_no_process(root, capsys, monkeypatch):
-    first = compiler.cached([Spec("one", 1), Spec("two", 1), Spec("one", 1)])
+    first = stages.cached([Spec("one", 1), Spec("two", 1), Spec("one", 1)])
     assert capsys.readouterr().err.count("compiling") == 1
     assert contents(root) == {path.name for path in first}
 
@@ -95,21 +95,21 @@ def test_a_warm_cache_needs_no_compiler(remove_compilers, setting):
     assert (folder(), answer()) == (entry, ANSWER)
     for cold in (Spec("other", 1), Spec("tiny", 2), Spec("tiny", 1, isas=("neon",))):
         with pytest.raises(ToolchainError, match="Install gcc"):
-            compiler.cached([Spec("tiny", 1), cold])
+            stages.cached([Spec("tiny", 1), cold])
 
 
 @pytest.mark.parametrize("emulate", [False, True])
 def test_nor_does_a_cuda_library(remove_compilers, emulate):
     spec = Spec("tiny", 1, "cuda", archs=("sm_80",), emulate=emulate)
     try:
-        entries = compiler.cached([spec])
+        entries = stages.cached([spec])
     except ToolchainError as error:
         pytest.skip(str(error))
     remove_compilers()
-    assert compiler.cached([spec]) == entries
-    assert compiler.load([spec])[0].symbols.answer() == ANSWER
+    assert stages.cached([spec]) == entries
+    assert stages.load([spec])[0].symbols.answer() == ANSWER
     with pytest.raises(ToolchainError):
-        compiler.cached([replace(spec, archs=("sm_90",))])
+        stages.cached([replace(spec, archs=("sm_90",))])
 
 
 def test_without_a_compiler_only_sound_and_safe_entries_load(root, wrap_compiler, remove_compilers):
@@ -174,10 +174,10 @@ def test_key_covers_the_compiler_and_its_flags(wrap_compiler, monkeypatch):
     [
         ("templates/interface/public.h.j2", True),
         ("templates/cpu/new.h.j2", True),
-        ("codegen/cpu/__init__.py", True),
-        ("codegen/interface.py", True),
-        ("symbolic/__init__.py", True),
-        ("isa.py", True),
+        ("compiler/emit/cpu/__init__.py", True),
+        ("compiler/emit/interface.py", True),
+        ("compiler/symbolic/__init__.py", True),
+        ("compiler/plan/isa.py", True),
         ("templates/cuda/new.cu.j2", False),
         ("cli/build.py", False),
     ],
@@ -213,7 +213,9 @@ def test_racing_threads(root):
 def test_a_race_without_locks_has_one_winner(root, monkeypatch):
     """Another process finishes the same entry while we compile, as where locks do not work."""
     monkeypatch.setattr(locks.Locks, "wait_for", lambda *_: None)
-    monkeypatch.setattr("convgen.toolchain.cache.Cache._remove_abandoned_drafts", lambda *_: None)
+    monkeypatch.setattr(
+        "convgen.compiler.toolchain.cache.Cache._remove_abandoned_drafts", lambda *_: None
+    )
     build = builder.build
 
     def lose(*args):

@@ -7,7 +7,7 @@ from support import check_case, random_case
 from support.remote import Remote
 
 import convgen
-from convgen.toolchain import host
+from convgen.compiler.toolchain import host
 
 STRICT = "-Wall -Wextra -Werror"
 X86 = ("avx512", "avx2", "sse2")

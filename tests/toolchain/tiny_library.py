@@ -5,9 +5,9 @@ As a script it builds the libraries named on its command line, and prints what e
 
 import sys
 
-from convgen import compiler
-from convgen.codegen.rendering import Sources, Unit
-from convgen.spec import Spec
+from convgen.compiler import stages
+from convgen.compiler.emit.rendering import Sources, Unit
+from convgen.compiler.plan.spec import Spec
 
 ANSWER = 42
 
@@ -16,18 +16,18 @@ def render(spec):
     source = f'__attribute__((visibility("default"))) int answer(void) {{ return {ANSWER}; }}\n'
     header = "/* Declarations begin. */ int answer(void); /* Declarations end. */\n"
     files = {"src/answer.c": source, f"{spec.name}.h": header}
-    return compiler.Rendered(spec, Sources(files, (Unit("src/answer.c"),)))
+    return stages.Rendered(spec, Sources(files, (Unit("src/answer.c"),)))
 
 
 def folder(name="tiny"):
-    return compiler.cached([Spec(name, dims=1)])[0]
+    return stages.cached([Spec(name, dims=1)])[0]
 
 
 def answer(name="tiny"):
-    return compiler.load([Spec(name, dims=1)])[0].symbols.answer()
+    return stages.load([Spec(name, dims=1)])[0].symbols.answer()
 
 
 if __name__ == "__main__":
-    compiler.render = render
+    stages.render = render
     for name in sys.argv[1:]:
         print(answer(name))

@@ -1,1 +1,0 @@
-"""Problem in, text out: targets, schedules, printers and rendering."""

@@ -1,0 +1,1 @@
+"""Plans and relations in, text out: the targets, the printers and rendering."""

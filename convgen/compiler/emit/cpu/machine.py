@@ -1,0 +1,118 @@
+"""Register tiles: the numbers that follow from an element type and an instruction set."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from convgen.compiler.plan.isa import Isa
+from convgen.runtime.names import DTYPE_SUFFIXES
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A block of sums that stays in registers."""
+
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the kernels of one element type and one instruction set are built from."""
+
+    dtype: str
+    isa: Isa
+
+    @property
+    def name(self) -> str:
+        return f"{DTYPE_SUFFIXES[self.dtype]}_{self.isa.name}"
+
+    @property
+    def half(self) -> bool:
+        return self.dtype in ("float16", "bfloat16")
+
+    @property
+    def real_bytes(self) -> int:
+        """The size of the type that sums are kept in."""
+        return 8 if self.dtype == "float64" else 4
+
+    @property
+    def lanes(self) -> int:
+        return self.isa.vector_bytes // self.real_bytes
+
+    @property
+    def _roomy(self) -> bool:
+        return self.isa.registers >= 32
+
+    @property
+    def panel_vectors(self) -> int:
+        """The width of the micro-kernel's main tile."""
+        return 4 if self._roomy else 2
+
+    @property
+    def tile_heights(self) -> dict[int, tuple[int, ...]]:
+        """The micro-kernel's row counts for each width in vectors, tallest first.
+
+        The widest tile serves up to three rows, which would leave a panel's sums waiting on each
+        other. One of three vectors spares an odd number of them the slow tile of one.
+        """
+        narrow = (8, 4, 3, 2, 1)
+        heights: dict[int, tuple[int, ...]] = dict.fromkeys(range(1, self.panel_vectors), narrow)
+        heights[self.panel_vectors] = (6, 5, 4, 3, 2, 1)
+        if not self._roomy:
+            heights[3] = (4, 3, 2, 1)
+        heights[2 * self.panel_vectors] = (3, 2, 1)
+        return heights
+
+    @property
+    def many_rows(self) -> int:
+        """From this many rows on, the tallest tile comes next."""
+        return 3 * self.tile_heights[self.panel_vectors][0] + 3
+
+    def next_height(self, width: int, left: int) -> int:
+        """The tile that takes the next of `left` rows. Several middling ones beat a sliver."""
+        heights = self.tile_heights[width]
+        tiles = math.ceil(left / heights[0])
+        even = math.ceil(left / tiles)
+        if left >= self.many_rows or (even not in heights and tiles > 2):
+            return heights[0]
+        return next(height for height in heights if height <= even)
+
+    def terms_per_turn(self, height: int, width: int) -> int:
+        """How far a tile's loop is unrolled. Its own instructions take slots from the arithmetic,
+        most of all on a core that runs two threads."""
+        main = self.tile_heights[self.panel_vectors][0] * self.panel_vectors
+        return 48 // main if 4 * height * width >= 3 * main else 1
+
+    @property
+    def stencil_rows(self) -> int:
+        """The stencil kernel's tallest tile. Each of its rows needs an address register."""
+        return 6
+
+    @property
+    def quad_rows(self) -> int:
+        """The tallest tile for small groups. A row has four sums and an operand."""
+        return 5 if self._roomy else 3
+
+    def tap_blocks(self, widest: int = 7) -> list[Tile]:
+        """The blocks of taps that the depthwise kernels hold in registers, by rising width.
+
+        Beside the block they keep one more row of it, and one operand.
+        """
+        return [
+            Tile(rows, width)
+            for width in range(1, min(widest, 7) + 1)
+            for rows in (1, 2, 3)
+            if (rows + 1) * width < self.isa.registers and rows * width < 16
+        ]
+
+    def sum_sets(self, block: Tile) -> int:
+        """Sets of sums for a block of the weight gradient: enough to hide an addition's latency."""
+        return min(4, max(1, (14 if self._roomy else 10) // (block.rows * block.columns)))
+
+    @property
+    def dot_tiles(self) -> tuple[Tile, ...]:
+        """The planar weight gradient's tiles, by rising row count."""
+        columns = (9, 9, 6, 6) if self._roomy else (9, 5, 3, 3)
+        return tuple(Tile(rows + 1, count) for rows, count in enumerate(columns))

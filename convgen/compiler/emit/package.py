@@ -1,0 +1,94 @@
+"""The files that make a library's sources a Python package, and rebuild it without Python."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+
+from convgen.compiler import paths
+from convgen.compiler.emit import manifest
+from convgen.compiler.emit.rendering import Sources, render
+from convgen.compiler.plan.spec import GRADS, Spec
+from convgen.compiler.toolchain.tools import OBJECT_FOLDER, Toolchain, object_path
+from convgen.runtime.library import PARSED_DECLARATIONS
+
+_RUNTIME_FOLDER = "_runtime"
+
+
+def package(spec: Spec, library: Sources, toolchain: Toolchain) -> Sources:
+    """A whole module: the library's sources and everything around them."""
+    command = build_command(spec)
+    files = {
+        **library.files,
+        **_runtime(),
+        "__init__.py": render("python/__init__.py.j2", spec, command=command),
+        "grad.py": _source("grad.py").replace("from .runtime.", f"from .{_RUNTIME_FOLDER}."),
+        "pyproject.toml": render("python/pyproject.toml.j2", spec),
+        "hatch_build.py": render("python/hatch_build.py.j2", spec),
+        "Makefile": _makefile(spec, library, toolchain, command),
+    }
+    files[manifest.FILE] = manifest.manifest(spec, files=sorted(all_files(spec, files)))
+    return Sources(files, library.units)
+
+
+def all_files(spec: Spec, rendered: Iterable[str]) -> set[str]:
+    """Every file of a module: the rendered ones, and those that compiling adds."""
+    return {*rendered, manifest.FILE, spec.library, PARSED_DECLARATIONS}
+
+
+def build_command(spec: Spec) -> str:
+    """The command that generates a module, with no flag that it can do without."""
+    grads = [grad for grad in GRADS if any(variant.grad == grad for variant in spec.variants)]
+    kinds = {variant.transposed for variant in spec.variants}
+    values = {
+        "--dims": str(spec.dims),
+        "--target": spec.target != "cpu" and spec.target,
+        "--name": spec.name,
+        "--dtype": spec.dtypes != ("float32",) and " ".join(spec.dtypes),
+        "--grad": len(grads) < len(GRADS) and " ".join(grads),
+        "--transposed": kinds == {True},
+        "--no-transposed": kinds == {False},
+        "--kernel-size": "x".join(map(str, spec.kernel_size or ())),
+        "--stride": "x".join(map(str, spec.stride or ())),
+        "--dilation": "x".join(map(str, spec.dilation or ())),
+        "--algorithm": spec.algorithm != "auto" and spec.algorithm,
+        "--isa": " ".join(spec.isas),
+        "--arch": " ".join(spec.archs),
+        "--no-openmp": spec.target == "cpu" and not spec.openmp,
+        "--emulate": spec.emulate,
+    }
+    flags = (
+        flag if value is True else f"{flag} {value}" for flag, value in values.items() if value
+    )
+    return " ".join(("convgen build", *flags))
+
+
+def _source(name: str) -> str:
+    return (paths.PACKAGE / name).read_text(encoding="utf-8")
+
+
+def _runtime() -> dict[str, str]:
+    """A copy of `convgen.runtime`, so that a module and the facade cannot drift apart."""
+    root = paths.PACKAGE / "runtime"
+    names = sorted(path.relative_to(root).as_posix() for path in root.rglob("*.py"))
+    return {f"{_RUNTIME_FOLDER}/{name}": _source(f"runtime/{name}") for name in names}
+
+
+def _makefile(spec: Spec, library: Sources, toolchain: Toolchain, command: str) -> str:
+    compiled = {unit.path for unit in library.units}
+    return render(
+        "python/Makefile.j2",
+        spec,
+        command=command,
+        toolchain=toolchain,
+        programs={tool.variable: tool.command for tool in toolchain.tools},
+        units=library.units,
+        headers=sorted(set(library.files) - compiled),
+        object_folder=OBJECT_FOLDER,
+        object_path=object_path,
+        quoted=_quoted_for_make,
+    )
+
+
+def _quoted_for_make(words: Iterable[str]) -> str:
+    return shlex.join(words).replace("$", "$$").replace("#", r"\#")

@@ -1,0 +1,128 @@
+"""The C compiler: finding it, its flags, and whether it has OpenMP."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from convgen.compiler.plan.spec import Spec
+from convgen.compiler.toolchain import host
+from convgen.compiler.toolchain.tools import Tool, Toolchain, ToolchainError
+
+#: Contraction is what makes FMAs. Fast-math would change NaNs, and the bits from build to build.
+FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden", "-pipe")
+
+#: gcc comes first: it shares PyTorch's thread pool, where clang's runtime starts a second one.
+_PROGRAMS = ("gcc", "cc", "clang")
+
+#: Homebrew's gcc carries its version, and the plain `gcc` there is Apple's clang.
+_MACOS_PROGRAMS = tuple(f"gcc-{version}" for version in range(20, 10, -1))
+_MACOS_LIBOMP = ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")
+
+INSTALL_COMPILER = (
+    "Install gcc (Debian, Ubuntu: `apt install build-essential`; Fedora: `dnf install gcc`; "
+    "macOS: `brew install gcc`), or set CC to a C compiler."
+)
+INSTALL_OPENMP = (
+    "Use gcc, or install clang's OpenMP runtime (Debian, Ubuntu: `apt install libomp-dev`; "
+    "macOS: `brew install libomp`), then run `convgen cache --clear`."
+)
+
+_PLAIN_PROBE = "#include <string.h>\nsize_t probe(char *text) { return strlen(text); }\n"
+_OPENMP_PROBE = """\
+#ifndef _OPENMP
+#error OpenMP is off
+#endif
+#include <omp.h>
+int probe(void) { return omp_get_max_threads(); }
+"""
+
+
+def find_program(variable: str, programs: Sequence[str], advice: str) -> tuple[str, ...]:
+    """The command in the environment's `variable`, else the first of `programs` on the PATH."""
+    host.require_supported_system()
+    setting = os.environ.get(variable, "").strip()
+    if not setting:
+        for program in programs:
+            if shutil.which(program):
+                return (program,)
+        raise ToolchainError(f"no compiler was found on the PATH. {advice}")
+    try:
+        program, *arguments = [setting] if shutil.which(setting) else shlex.split(setting)
+    except ValueError as error:
+        raise ToolchainError(f"{variable} is {setting!r}, which is no command: {error}") from None
+    if not shutil.which(program):
+        raise ToolchainError(f"{variable} is {setting!r}, but there is no such program. {advice}")
+    # Builds run in another folder, where a relative path would mean something else.
+    return (os.path.abspath(program) if os.sep in program else program, *arguments)
+
+
+def find() -> tuple[str, ...]:
+    """The C compiler's command. This starts no process."""
+    preferred = _MACOS_PROGRAMS if platform.system() == "Darwin" else ()
+    return find_program("CC", preferred + _PROGRAMS, INSTALL_COMPILER)
+
+
+def toolchain(spec: Spec, *, generic: bool = False) -> Toolchain:
+    """How to build a CPU library: here, or if `generic` on a machine that we know nothing of."""
+    return _toolchain(("cc",) if generic else find(), spec.openmp, generic)
+
+
+def _toolchain(command: tuple[str, ...], openmp: bool, generic: bool = False) -> Toolchain:
+    compile_flags: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    if openmp and not generic and platform.system() == "Darwin" and "gcc-" not in command[0]:
+        # Apple's clang understands the pragmas, but has neither the driver flag nor the runtime.
+        prefix = next(filter(os.path.isdir, _MACOS_LIBOMP), _MACOS_LIBOMP[0])
+        compile_flags = ("-Xpreprocessor", "-fopenmp", f"-I{prefix}/include")
+        libraries = (f"-L{prefix}/lib", "-lomp")
+    elif openmp:
+        compile_flags = libraries = ("-fopenmp",)
+    return Toolchain(
+        compilers={".c": Tool("CC", command, FLAGS + compile_flags)},
+        linker=Tool("CC", command, ("-shared",)),
+        libraries=(*libraries, "-lm"),
+    )
+
+
+def works(command: tuple[str, ...]) -> bool:
+    """Whether the compiler builds and links a library at all."""
+    return _builds(_toolchain(command, openmp=False), _PLAIN_PROBE)
+
+
+def has_openmp(command: tuple[str, ...]) -> bool:
+    """Whether the compiler builds and links a library that uses OpenMP."""
+    return _builds(_toolchain(command, openmp=True), _OPENMP_PROBE)
+
+
+def _builds(tools: Toolchain, source: str) -> bool:
+    with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
+        Path(folder, "probe.c").write_text(source)
+        link = tools.link_command([*tools.compiler_of("probe.c").flags, "probe.c"], "probe.so")
+        return _output(link, folder) is not None
+
+
+def version(command: tuple[str, ...]) -> str | None:
+    """The first line of the compiler's `--version`, or `None` if it does not run."""
+    output = _output([*command, "--version"])
+    return None if output is None else output.partition("\n")[0]
+
+
+def architecture(command: tuple[str, ...]) -> str:
+    """The architecture that the compiler builds for, which a cross-compiler does not share."""
+    triple = _output([*command, "-dumpmachine"]) or ""
+    return host.architecture(triple.partition("-")[0])
+
+
+def _output(command: Sequence[str], folder: str | None = None) -> str | None:
+    try:
+        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError:
+        return None
+    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None

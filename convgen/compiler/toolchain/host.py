@@ -1,0 +1,68 @@
+"""What this machine is: its system, its instruction set and its cores."""
+
+from __future__ import annotations
+
+import os
+import platform
+
+from convgen.compiler.plan.isa import ISAS, Isa
+from convgen.compiler.toolchain.tools import ToolchainError
+
+_ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+_NUMPY_FEATURE_NAMES = {"fma": "FMA3"}
+
+
+def require_supported_system() -> None:
+    """Refuse Windows, whose compilers lack what the kernels are written in."""
+    if platform.system() == "Windows":
+        raise ToolchainError(
+            "convgen does not run on Windows itself. Run it inside WSL: `wsl --install`, "
+            "then `sudo apt install build-essential python3-venv` there."
+        )
+
+
+def architecture(machine: str | None = None) -> str:
+    """An architecture's name as `Isa` spells it; by default this machine's."""
+    name = (machine or platform.machine()).lower()
+    return _ARCHITECTURE_ALIASES.get(name, name)
+
+
+def isas_of(architecture: str) -> tuple[Isa, ...]:
+    """An architecture's instruction sets, the fastest first."""
+    isas = tuple(isa for isa in ISAS.values() if isa.architecture == architecture)
+    if not isas:
+        raise ToolchainError(f"convgen has kernels for x86_64 and aarch64, not for {architecture}")
+    return isas
+
+
+def runnable_isas() -> tuple[Isa, ...]:
+    """The instruction sets that this processor runs, the fastest first."""
+    # NumPy has already asked the processor and the operating system. Asking a compiler would
+    # cost a process on every start, and /proc/cpuinfo is wrong under emulators.
+    from numpy._core._multiarray_umath import __cpu_features__ as present
+
+    return tuple(
+        isa
+        for isa in isas_of(architecture())
+        if all(present.get(_NUMPY_FEATURE_NAMES.get(name, name.upper())) for name in isa.features)
+    )
+
+
+def best_isa() -> Isa:
+    """The instruction set to compile for on demand: `CONVGEN_ISA`, else the fastest here."""
+    runnable = runnable_isas()
+    wanted = os.environ.get("CONVGEN_ISA")
+    if not wanted:
+        return runnable[0]
+    for isa in runnable:
+        if isa.name == wanted.lower():
+            return isa
+    names = ", ".join(isa.name for isa in runnable)
+    raise ValueError(f"CONVGEN_ISA is {wanted!r}, but this processor runs only: {names}")
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
