@@ -235,6 +235,7 @@ def test_a_problem_that_ends_with_candidate_is_neither_read_nor_written_beyond(m
     assert module.run(FORWARD, problem) == "OK"
     assert module.lib.last_caller.should_stop == problem.should_stop
     assert module.lib.last_caller.context == problem.context
+    assert module.lib.last_caller.run_team == problem.run_team
 
 
 def test_plans_and_threads(module):
