@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from convgen.compiler import stages
 from convgen.compiler.plan.spec import ALL_VARIANTS, Spec, Variant
 from convgen.runtime import tuning
-from convgen.runtime.arrays import Device
+from convgen.runtime.device import Device
 from convgen.runtime.library import Kernel, Library, Request
 from convgen.runtime.names import DTYPE_SUFFIXES, REAL_DTYPES
 from convgen.runtime.sources import Source
@@ -17,6 +18,7 @@ from convgen.runtime.sources import Source
 _FAMILIES = {"g": "data", "x": "data", "w": "weight", "bias": "weight"}
 
 
+@cache
 def spec_for(target: str, dims: int, dtype: str, variant: Variant) -> Spec:
     """The library that holds a pass. It suits any geometry, so new layers compile nothing."""
     family, real = _FAMILIES[variant.result], REAL_DTYPES[dtype]
@@ -39,7 +41,7 @@ class OnDemand(Source):
     """Every library there can be. CUDA ones are built for this machine's GPUs only."""
 
     def __init__(self) -> None:
-        self._loaded: dict[Spec, Library] = {}
+        self._loaded: dict[str, Library] = {}
 
     def _for_machine(self, spec: Spec) -> Spec:
         return replace(spec, archs=_gpu_archs()) if spec.target == "cuda" else spec
@@ -49,12 +51,12 @@ class OnDemand(Source):
     ) -> Mapping[str, Library]:
         """The library of each of `grads`. Those that are missing are built side by side."""
         specs = {grad: spec_for(target, dims, dtype, Variant(grad, transposed)) for grad in grads}
-        missing = [spec for spec in dict.fromkeys(specs.values()) if spec not in self._loaded]
+        missing = {spec.name: spec for spec in specs.values() if spec.name not in self._loaded}
         if missing:
             # Threads that race here meet in the cache, as processes do.
-            built = stages.load([self._for_machine(spec) for spec in missing])
+            built = stages.load([self._for_machine(spec) for spec in missing.values()])
             self._loaded.update(zip(missing, built, strict=True))
-        return {grad: self._loaded[spec] for grad, spec in specs.items()}
+        return {grad: self._loaded[spec.name] for grad, spec in specs.items()}
 
     def kernel(
         self, library: Library, request: Request, device: Device, threads: int | None
@@ -62,4 +64,4 @@ class OnDemand(Source):
         """The kernel that the planner chooses, or with "tune" the one that is quickest."""
         if request.algorithm == "tune":
             request = tuning.quickest(library, request, device, threads)
-        return Kernel(library, request)
+        return Kernel(library, request, threads)

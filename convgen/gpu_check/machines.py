@@ -12,7 +12,8 @@ from convgen.bench.timing import Call, race
 from convgen.compiler.on_demand import OnDemand
 from convgen.compiler.plan.spec import Spec
 from convgen.runtime import conv, gpu, tensors
-from convgen.runtime.arrays import Device
+from convgen.runtime.arrays import dtype_named
+from convgen.runtime.device import Device
 
 #: A graph repeats a call for about this long, so that starting the graph does not count.
 _GRAPH_SECONDS, _MOST_CALLS_A_GRAPH = 2e-4, 10
@@ -89,7 +90,10 @@ class Emulator(Gpu):
 
     def ours(self, tensor: Any) -> Any:
         """A NumPy view."""
-        return tensors.TENSOR_HOST.wrap("tensor", tensor)
+        import torch
+
+        bits = getattr(torch, f"int{8 * tensor.element_size()}")
+        return tensor.detach().view(bits).numpy().view(dtype_named(tensors.dtype_name(tensor)))
 
     def label(self, name: str) -> AbstractContextManager[Any]:
         """No profiler looks into the emulator."""

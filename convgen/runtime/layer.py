@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from . import arguments
+from . import arguments, relations
 from .arguments import Shape
 
-PADDING_NAMES = ("valid", "full", "causal", "same", "same_lower")
+PADDING_NAMES = relations.PADDING_NAMES
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 ALGORITHMS = ("auto", "direct", "winograd", "tune")
 MAX_THREADS = 1024

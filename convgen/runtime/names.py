@@ -11,9 +11,6 @@ REAL_DTYPES = {dtype: dtype for dtype in DTYPE_SUFFIXES} | {
     "complex128": "float64",
 }
 
-#: How C spells the elements. It has no portable half types.
-C_ELEMENTS = dict.fromkeys(DTYPE_SUFFIXES, "uint16_t") | {"float32": "float", "float64": "double"}
-
 
 def variant_name(grad: str, transposed: bool) -> str:
     """A pass as C symbols spell it, such as `transposed_grad_input`."""

@@ -6,6 +6,15 @@ Tap `k` of window `o` lies on input position `i`. Nothing is clamped or checked 
 
 from math import gcd
 
+PADDING_NAMES = ("valid", "full", "causal", "same", "same_lower")
+
+#: For each result of the double backward, the pairs of arrays whose products it is the sum of.
+DOUBLE_BACKWARD = {
+    "input": [("gg_weight", "grad_output")],
+    "weight": [("gg_input", "grad_output")],
+    "grad_output": [("gg_input", "weight"), ("input", "gg_weight")],
+}
+
 
 def _ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -54,6 +63,11 @@ def tap_period(stride: int, dilation: int) -> int:
 def output_period(stride: int, dilation: int) -> int:
     """How far apart the outputs that meet one input position are."""
     return dilation // gcd(stride, dilation)
+
+
+def padded_size(input_size: int, pad_before: int, pad_after: int) -> int:
+    """The size of the padded input."""
+    return input_size + pad_after + pad_before
 
 
 def output_size(
@@ -204,3 +218,35 @@ def reflect_limit(size: int) -> int:
 def circular_limit(size: int) -> int:
     """The widest 'circular' padding on either side."""
     return size
+
+
+def named_padding(
+    name: str, input_size: int, kernel_size: int, stride: int, dilation: int
+) -> tuple[int, int]:
+    """The widths before and after that one of `PADDING_NAMES` stands for."""
+    if name == "valid":
+        return (
+            0,
+            0,
+        )
+    if name == "full":
+        return (
+            full_padding(kernel_size, dilation),
+            full_padding(kernel_size, dilation),
+        )
+    if name == "causal":
+        return (
+            full_padding(kernel_size, dilation),
+            0,
+        )
+    if name == "same":
+        return (
+            same_pad_before(input_size, kernel_size, stride, dilation),
+            same_pad_after(input_size, kernel_size, stride, dilation),
+        )
+    if name == "same_lower":
+        return (
+            same_pad_after(input_size, kernel_size, stride, dilation),
+            same_pad_before(input_size, kernel_size, stride, dilation),
+        )
+    raise KeyError(name)

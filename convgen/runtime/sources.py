@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
-from . import tensors
-from .arrays import Device
-from .host import HOST
+from numpy import ndarray
+
+from . import host, tensors
+from .device import Device, on_gpu
 from .layer import Layer
 from .library import Kernel, Library, Request
 from .names import REAL_DTYPES, variant_name
 
-#: DLPack's device types for CUDA memory and CUDA managed memory.
-_DLPACK_CUDA = (2, 13)
+#: Imported by the first call on a GPU. A module for the CPU has no such package.
+_GPU = f"{__package__}.gpu"
+
+
+def key(values: Sequence[Any]) -> tuple[Any, ...] | None:
+    """All that the device and the plan of a call depend on, if a quick look at its arrays tells.
+
+    That takes ordinary arrays of one library. Different libraries never give the same key.
+    """
+    if type(values[0]) is ndarray:
+        return host.key(values)
+    if tensors.is_tensor(values[0]):
+        return tensors.key(values)
+    return sys.modules[_GPU].cupy_key(values) if _GPU in sys.modules else None
 
 
 class Source(ABC):
@@ -35,7 +49,7 @@ class Source(ABC):
         self, library: Library, request: Request, device: Device, threads: int | None
     ) -> Kernel:
         """The kernel that runs a request."""
-        return Kernel(library, request)
+        return Kernel(library, request, threads)
 
     def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
         """The device for a call on `values`, the caller's arrays by name."""
@@ -105,21 +119,12 @@ def _flags(built: Sequence[Mapping[str, Any]], grads: Sequence[str], transposed:
     return flags
 
 
-def on_gpu(value: Any) -> bool:
-    """Whether `value` is an array in a CUDA device's memory."""
-    if tensors.is_tensor(value):
-        return bool(value.is_cuda)
-    if hasattr(value, "__dlpack_device__"):
-        return value.__dlpack_device__()[0] in _DLPACK_CUDA
-    return hasattr(value, "__cuda_array_interface__")
-
-
 def _host_device(values: Mapping[str, Any], workspace: Any) -> Device:
     if workspace is not None:
         raise ValueError("workspace is for arrays on a GPU: on the CPU, leave it as None")
-    return tensors.TENSOR_HOST if any(map(tensors.is_tensor, values.values())) else HOST
+    return tensors.TENSOR_HOST if any(map(tensors.is_tensor, values.values())) else host.HOST
 
 
 def _gpu_device(values: Mapping[str, Any], workspace: Any, emulate: bool) -> Device:
-    device: Device = import_module(".gpu", __package__).device(values, workspace, emulate)
+    device: Device = import_module(_GPU).device(values, workspace, emulate)
     return device

@@ -13,7 +13,8 @@ from functools import cache
 from itertools import pairwise
 
 from . import relations
-from .arrays import Array, Device, Layout
+from .arrays import Array, Layout
+from .device import Device, Launch
 from .problem import Problem
 from .steps import Real
 
@@ -38,7 +39,7 @@ class Stacked:
     problem: Problem
     slabs: tuple[_Slab, ...]
 
-    def write(self, device: Device, arrays: Sequence[Array]) -> None:
+    def write(self, device: Device, launch: Launch, arrays: Sequence[Array]) -> None:
         """Stack the weights, then stack and run each slab."""
         first, first_weight, second, second_weight, bias, result = arrays
         problem = self.problem
@@ -52,8 +53,9 @@ class Stacked:
             rows = (slab.samples, slice(None), slab.input_rows)
             inputs = _stack(device, (first[rows], second[rows]), 1, problem.groups, layouts[0])
             place = result[slab.samples, :, slab.output_rows]
-            output = place if layouts[-1].has_strides(place.strides) else device.empty(layouts[-1])
-            slab.step.write(device, [inputs, weights, bias, output])
+            fits = layouts[-1].has_strides(device.form(place).strides)
+            output = place if fits else device.empty(layouts[-1])
+            slab.step.write(device, launch, [inputs, weights, bias, output])
             if output is not place:
                 device.assign(place, output)
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from convgen.runtime.relations import DOUBLE_BACKWARD
 from convgen.torch._internals import Geometry
 
 _forward = torch.ops.aten.convolution.default
@@ -28,16 +29,31 @@ def double_backward(
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """The gradients of `grad_output`, `input` and `weight`. `None` stands for zeros."""
     gg_input, gg_weight, gg_bias = cotangents
-    of_output = of_input = of_weight = None
-    if mask[0]:
-        for x, w in ((gg_input, weight), (input, gg_weight)):
-            if x is not None and w is not None:
-                term = _forward(x, w, gg_bias if of_output is None else None, *geometry)
-                of_output = term if of_output is None else of_output + term
-        if of_output is None and gg_bias is not None:
-            of_output = gg_bias.view(-1, *[1] * (weight.ndim - 2)).expand_as(grad_output)
-    if mask[1] and gg_weight is not None:
-        of_input = _backward(grad_output, input, gg_weight, None, *geometry, _INPUT)[0]
-    if mask[2] and gg_input is not None:
-        of_weight = _backward(grad_output, gg_input, weight, None, *geometry, _WEIGHT)[1]
-    return of_output, of_input, of_weight
+    arrays = {"input": input, "weight": weight, "grad_output": grad_output}
+    arrays |= {
+        name: it
+        for name, it in (("gg_input", gg_input), ("gg_weight", gg_weight))
+        if it is not None
+    }
+
+    def total(result: str, bias: Tensor | None = None) -> Tensor | None:
+        found = None
+        for pair in DOUBLE_BACKWARD[result]:
+            if arrays.keys() >= set(pair):
+                first, second = map(arrays.get, pair)
+                if result == "input":
+                    term = _backward(second, input, first, None, *geometry, _INPUT)[0]
+                elif result == "weight":
+                    term = _backward(second, first, weight, None, *geometry, _WEIGHT)[1]
+                else:
+                    term = _forward(first, second, bias if found is None else None, *geometry)
+                found = term if found is None else found + term
+        if found is None and bias is not None:
+            return bias.view(-1, *[1] * (weight.ndim - 2)).expand_as(grad_output)
+        return found
+
+    return (
+        total("grad_output", gg_bias) if mask[0] else None,
+        total("input") if mask[1] else None,
+        total("weight") if mask[2] else None,
+    )

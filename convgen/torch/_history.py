@@ -12,6 +12,7 @@ from convgen.runtime.arguments import Shape
 from convgen.runtime.conv import Call, Conv
 from convgen.runtime.layer import Layer
 from convgen.runtime.problem import Problem, expect_shape, resolve
+from convgen.runtime.relations import DOUBLE_BACKWARD
 from convgen.runtime.tensors import check_dense
 from convgen.torch._derivatives import differentiable
 from convgen.torch._terms import Term, encode, is_channels_last
@@ -113,12 +114,19 @@ class _Passes:
         ):
             if tensor is not None:
                 expect_shape(name, _shape(tensor), shape, whose)
-        pairs = ((gg_input, weight), (input, gg_weight))
-        return [
-            self._like(problem, "input", input, gg_weight, grad_output) if mask[0] else None,
-            self._like(problem, "weight", weight, gg_input, grad_output) if mask[1] else None,
-            self._sum_of_outputs(problem, grad_output, pairs, gg_bias) if mask[2] else None,
-        ]
+        arrays: dict[str, Any] = {"input": input, "weight": weight, "grad_output": grad_output}
+        arrays |= {"gg_input": gg_input, "gg_weight": gg_weight}
+        results: list[Tensor | None] = []
+        for (name, products), asked in zip(DOUBLE_BACKWARD.items(), mask, strict=True):
+            pairs = [(arrays[first], arrays[second]) for first, second in products]
+            if not asked:
+                results.append(None)
+            elif name == "grad_output":
+                results.append(self._sum_of_outputs(problem, grad_output, pairs, gg_bias))
+            else:
+                ((first, second),) = pairs
+                results.append(self._like(problem, name, arrays[name], first, second))
+        return results
 
     def _sum_of_outputs(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -25,11 +25,11 @@ _ARGUMENTS = {
 class Geometry(NamedTuple):
     """The arguments that PyTorch's convolution operators share. A list of one serves all axes."""
 
-    stride: list[int]
-    padding: list[int]
-    dilation: list[int]
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
     transposed: bool
-    output_padding: list[int]
+    output_padding: Sequence[int]
     groups: int
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from convgen.torch._double_backward import double_backward
 from convgen.torch._internals import Geometry, hidden_from_dynamo, stock_kernel
-from convgen.torch._plans import Plan, Tensors, plan_for
+from convgen.torch._plans import FORWARD, Counted, plan_for
 
 _FORWARD = ("_convolution", "CPU")
 _BACKWARD = ("convolution_backward", "CPU")
@@ -36,9 +36,9 @@ class Overrides:
         yield *_DOUBLE_BACKWARD, self._double_backward
 
     def _forward(self, *arguments: Any) -> Any:
-        tensors = Tensors(arguments[0], arguments[1], arguments[2], None)
-        plan = plan_for(("forward",), tensors, Geometry(*arguments[3:9]), self.algorithm)
-        if isinstance(plan, Plan):
+        tensors = arguments[:3]
+        plan = plan_for(FORWARD, tensors, arguments[3:9], self.algorithm)
+        if isinstance(plan, Counted):
             return plan.run(tensors)[0]
         result = self._stock_forward(*arguments)
         plan.note(result)
@@ -46,14 +46,14 @@ class Overrides:
 
     def _backward(self, *arguments: Any) -> Any:
         grad_output, input, weight, _, *geometry, mask = arguments
-        tensors = Tensors(input, weight, None, grad_output)
+        tensors = (input, weight, grad_output)
         grads = (
             "input" if mask[0] else None,
             "weight" if mask[1] else None,
             "bias" if mask[2] else None,
         )
-        plan = plan_for(grads, tensors, Geometry(*geometry), self.algorithm)
-        if isinstance(plan, Plan):
+        plan = plan_for(grads, tensors, geometry, self.algorithm)
+        if isinstance(plan, Counted):
             return tuple(plan.run(tensors))
         results = self._stock_backward(*arguments)
         plan.note(grad_output)

@@ -1,6 +1,7 @@
 """Arrays in the host's memory that present themselves as a GPU's, for the emulated library."""
 
 import contextlib
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -37,6 +38,20 @@ class Devices:
         handle = 100 + (self.current if ordinal is None else ordinal)
         return SimpleNamespace(cuda_stream=handle, ptr=handle, synchronize=lambda: None)
 
+    def stand_in_for_torch(self, monkeypatch):
+        """Be PyTorch's, which a build for the CPU lacks."""
+        monkeypatch.setattr(torch.cuda, "device", self.use)
+        monkeypatch.setattr(torch.cuda, "current_stream", self.stream)
+        for name, function in (
+            ("_cuda_getDevice", lambda: self.current),
+            ("_cuda_getCurrentRawStream", lambda ordinal: self.stream(ordinal).cuda_stream),
+        ):
+            assert (
+                f"def {name}("
+                in Path(torch.__file__).with_name("_C").joinpath("__init__.pyi").read_text()
+            )
+            monkeypatch.setattr(torch._C, name, function, raising=False)
+
 
 class _Pointer:
     """Like CuPy's MemoryPointer: an address within `memory`, a flat array of bytes."""
@@ -71,6 +86,12 @@ def fake_cupy():
         def __getitem__(self, index):
             return self.view(self.host[index])
 
+        real = property(lambda self: self.view(self.host.real))
+        imag = property(lambda self: self.view(self.host.imag))
+
+        def reshape(self, shape):
+            return self.view(self.host.reshape(shape))
+
         def transpose(self, axes):
             return self.view(self.host.transpose(axes))
 
@@ -95,7 +116,11 @@ def fake_cupy():
         asarray=asarray,
         copyto=lambda to, source: np.copyto(to.host, source.host),
         negative=lambda source, out: np.negative(source.host, out=out.host),
-        cuda=SimpleNamespace(Device=devices.use, get_current_stream=devices.stream),
+        cuda=SimpleNamespace(
+            Device=devices.use,
+            get_current_stream=devices.stream,
+            runtime=SimpleNamespace(getDevice=lambda: devices.current),
+        ),
         devices=devices,
     )
 

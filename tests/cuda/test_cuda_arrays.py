@@ -14,7 +14,7 @@ import convgen
 from convgen.bench import cuda as bench
 from convgen.bench.layers import BenchError, Layer
 from convgen.bench.results import Settings
-from convgen.runtime import conv
+from convgen.runtime import conv, plans
 
 CASE = Case((2, 6, 7, 8), (10, 6, 3, 3), stride=2, padding=1)
 REFERENCE = Reference(CASE)
@@ -25,8 +25,7 @@ X, W, B, G = CASE.arrays()
 def gpu(monkeypatch):
     """A layer whose launches are recorded, and the libraries' current devices."""
     devices, cupy, launches = Devices(), fake_cupy(), []
-    monkeypatch.setattr(torch.cuda, "device", devices.use)
-    monkeypatch.setattr(torch.cuda, "current_stream", devices.stream)
+    devices.stand_in_for_torch(monkeypatch)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
 
     class Recording(Libraries):
@@ -270,7 +269,7 @@ def facade(gpu, monkeypatch):
         return libraries(target, *request)
 
     monkeypatch.setattr(type(convgen.Conv._source), "libraries", load)
-    monkeypatch.setattr(conv, "_plans", {})
+    monkeypatch.setattr(plans, "slot", plans.slots(100))
     return targets
 
 

@@ -9,8 +9,7 @@ from support import Case, check_case, plan_of
 import convgen
 from convgen import Conv
 from convgen.compiler import on_demand, stages
-from convgen.runtime import conv as runtime_conv
-from convgen.runtime import tuning
+from convgen.runtime import plans, tuning
 
 DENSE = Case((2, 32, 20, 20), (32, 32, 3, 3), padding=1)
 
@@ -19,8 +18,8 @@ DENSE = Case((2, 32, 20, 20), (32, 32, 3, 3), padding=1)
 def races(monkeypatch):
     """The kernels of each race that tuning holds."""
     held, race = [], tuning._race
-    monkeypatch.setattr(tuning, "_winners", {})
-    monkeypatch.setattr(runtime_conv, "_plans", {})
+    monkeypatch.setattr(tuning, "_winners", plans.slots(100))
+    monkeypatch.setattr(plans, "slot", plans.slots(100))
     monkeypatch.setattr(tuning, "_race", lambda k, *rest: held.append(k) or race(k, *rest))
     return held
 
@@ -57,7 +56,7 @@ def test_tuned_results_are_right(dtype, races):
 def test_tuning_happens_once_and_spares_the_callers_arrays(races):
     x, w, _, g = DENSE.arrays()
     expected = Conv(**DENSE.options, algorithm="tune").grad_input(x.shape, w, g)
-    runtime_conv._plans.clear()
+    plans.slot.cache_clear()
     out = np.zeros_like(x)
     Conv(**DENSE.options, algorithm="tune").grad_input(x.shape, w, g, out=out, accumulate=True)
     np.testing.assert_allclose(out, expected, atol=1e-3)
@@ -67,7 +66,7 @@ def test_tuning_happens_once_and_spares_the_callers_arrays(races):
 
 def test_the_quickest_candidate_wins(races, monkeypatch):
     for quickest in range(1, plan_of(Conv(**DENSE.options), DENSE, "forward").candidates + 1):
-        tuning._winners.clear()
+        tuning._winners.cache_clear()
         monkeypatch.setattr(
             tuning, "_timer", lambda *_, n=quickest: lambda k: 1 + (k.request.candidate != n)
         )
@@ -90,8 +89,8 @@ def test_the_quickest_candidate_wins(races, monkeypatch):
 def test_causal_layers_never_get_winograd(algorithm, options, races):
     conv = Conv(**options, algorithm=algorithm)
     passes = conv.explain((4, 64, 28, 28), (64, 64, 3, 3)).passes
-    plans = [*passes.values(), *(kernel.plan() for race in races for kernel in race)]
-    assert {plan.algorithm for plan in plans} == {"direct"}
+    found = [*passes.values(), *(kernel.plan() for race in races for kernel in race)]
+    assert {plan.algorithm for plan in found} == {"direct"}
 
 
 def test_only_the_libraries_that_a_call_needs_are_loaded(monkeypatch):

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import convgen
 from convgen import Conv, grad
-from convgen.runtime import conv as runtime_conv
+from convgen.runtime import plans
 
 HUGE = 2**31
 
@@ -25,7 +25,7 @@ def no_native_code(monkeypatch):
         pytest.fail("a library was asked for")
 
     monkeypatch.setattr(Conv._source, "libraries", refuse)
-    monkeypatch.setattr(runtime_conv, "_plans", {})
+    monkeypatch.setattr(plans, "slot", plans.slots(100))
 
 
 def transposed(*options, **named):

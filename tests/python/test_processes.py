@@ -17,7 +17,7 @@ import pytest
 from support import Case
 
 from convgen import Conv, grad
-from convgen.runtime import conv as runtime_conv
+from convgen.runtime import plans
 
 #: Each is large enough to be split among threads.
 LAYERS = {
@@ -57,8 +57,7 @@ def test_the_same_bits_on_any_number_of_threads(layer, last):
 
 
 def test_python_threads_share_a_conv(monkeypatch):
-    monkeypatch.setattr(runtime_conv, "_MOST_PLANS", 5)
-    monkeypatch.setattr(runtime_conv, "_plans", {})
+    monkeypatch.setattr(plans, "slot", plans.slots(5))
     conv = Conv(padding=1, threads=1)
     cases = [Case((2, 16, 10 + size, 20), (16, 16, 3, 3), padding=1) for size in range(8)]
     expected = [all_passes(conv, case) for case in cases]
@@ -200,14 +199,13 @@ def call_on_changing_shapes(calls):
 
 
 def test_plans_are_bounded(monkeypatch):
-    monkeypatch.setattr(runtime_conv, "_MOST_PLANS", 50)
-    monkeypatch.setattr(runtime_conv, "_plans", {})
+    monkeypatch.setattr(plans, "slot", plans.slots(50))
     blocks = []
     for start in (0, 5000):
         call_on_changing_shapes(range(start, start + 5000))
         gc.collect()
         blocks.append(sys.getallocatedblocks())
-    assert len(runtime_conv._plans) <= 50
+    assert plans.slot.cache_info().currsize == 50
     assert blocks[1] - blocks[0] < 400
 
 

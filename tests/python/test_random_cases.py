@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from support import Case, Reference, assert_close, cases, check_case, random_case
 
 from convgen import Conv
-from convgen.runtime import conv as runtime_conv
-from convgen.runtime import stacking
+from convgen.runtime import plans, stacking
 
 KNOWN = json.loads(Path(__file__).with_name("cases.json").read_text())
 
@@ -113,14 +112,14 @@ def test_double_backward_rounds_its_two_terms_once(dtype):
 @pytest.mark.parametrize("elements", [1, 300, 3000])
 def test_half_precision_double_backward_in_slabs(elements, monkeypatch):
     monkeypatch.setattr(stacking, "SLAB_ELEMENTS", elements)
-    monkeypatch.setattr(runtime_conv, "_plans", {})
+    monkeypatch.setattr(plans, "slot", plans.slots(100))
     for seed in range(60):
         check_case(Conv, random_case(seed, 2, dtype="float16", channels=3), ["double"])
 
 
 def test_slabs_of_a_causal_layer_do_not_look_ahead(monkeypatch):
     monkeypatch.setattr(stacking, "SLAB_ELEMENTS", 1 << 17)
-    monkeypatch.setattr(runtime_conv, "_plans", {})
+    monkeypatch.setattr(plans, "slot", plans.slots(100))
     case = Case((1, 64, 60, 40), (64, 64, 3, 3), padding=((2, 0), (1, 1)), dtype="float16")
     x, w, _, g = case.arrays()
     for row in (29, 30):

@@ -7,14 +7,14 @@ from support import Case, Reference, assert_close
 
 import convgen
 import convgen.torch
-from convgen.runtime import tuning
+from convgen.runtime import plans, tuning
 
 
 @pytest.fixture(params=["auto", "tune"])
 def layer(request, monkeypatch):
     """Makes a case's layer. Tuning takes the last candidate, which is Winograd if any is."""
-    monkeypatch.setattr(tuning, "_winners", {})
-    monkeypatch.setattr(convgen.runtime.conv, "_plans", {})
+    monkeypatch.setattr(tuning, "_winners", plans.slots(100))
+    monkeypatch.setattr(plans, "slot", plans.slots(100))
     monkeypatch.setattr(tuning, "_timer", lambda *_: lambda k: -k.request.candidate)
     return lambda case: convgen.Conv(**case.options, algorithm=request.param)
 

@@ -15,7 +15,8 @@ from torch import nn
 from torch.nn import functional
 
 import convgen.torch
-from convgen.torch import _internals, _plans
+from convgen.runtime import plans
+from convgen.torch import _internals
 
 aten = torch.ops.aten
 PASSES = ("forward", "grad_input", "grad_weight", "grad_bias")
@@ -302,11 +303,11 @@ def test_operands_stay_resizable():
 
 
 def test_plans_are_bounded(monkeypatch, ran):
-    monkeypatch.setattr(_plans, "MOST_PLANS", 8)
+    monkeypatch.setattr(plans, "slot", plans.slots(8))
     convgen.torch.enable()
     for size in range(3, 40):
         assert functional.conv1d(torch.ones(1, 2, size), W[..., 0]).eq(6).all()
-    assert len(_plans._plans) <= 8
+    assert plans.slot.cache_info().currsize == 8
     assert sum(entry.calls for entry in ran("forward")) == 37
 
 

@@ -7,7 +7,6 @@ from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.symbolic.modes import LIMITS
 from convgen.compiler.symbolic.paddings import NAMED_PADDINGS
-from convgen.compiler.symbolic.rules import Derivation
 
 _PRIVATE_FILES = ("form.h", "relations.h", "geometry.h", "checks.h", "entry.c")
 
@@ -21,7 +20,7 @@ def interface(spec: Spec) -> Sources:
     values = {
         "functions": c_functions(),
         "names": {f.name: _private_name(f.name, spec) for f in c_functions()},
-        "named_paddings": {n: (_call(p.before), _call(p.after)) for n, p in NAMED_PADDINGS.items()},
+        "named_paddings": {name: padding.calls for name, padding in NAMED_PADDINGS.items()},
         "limited_modes": tuple(LIMITS),
         "fixed": _fixed_geometry(spec),
     }
@@ -40,7 +39,3 @@ def _fixed_geometry(spec: Spec) -> dict[str, tuple[int, ...]]:
 def _private_name(relation: str, spec: Spec) -> str:
     """A module named `transposed` exports `transposed_output_size`, so the relation gives way."""
     return f"{relation}_of_axis" if relation == f"{spec.name}_output_size" else relation
-
-
-def _call(width: Derivation | None) -> str:
-    return f"{width.name}({', '.join(map(str, width.arguments))})" if width else "0"

@@ -20,7 +20,7 @@ def package(spec: Spec, library: Sources, toolchain: Toolchain) -> Sources:
     command = build_command(spec)
     files = {
         **library.files,
-        **_runtime(),
+        **_runtime(spec.target),
         "__init__.py": render("python/__init__.py.j2", spec, command=command),
         "grad.py": _source("grad.py").replace("from .runtime.", f"from .{_RUNTIME_FOLDER}."),
         "pyproject.toml": render("python/pyproject.toml.j2", spec),
@@ -67,11 +67,16 @@ def _source(name: str) -> str:
     return (paths.PACKAGE / name).read_text(encoding="utf-8")
 
 
-def _runtime() -> dict[str, str]:
-    """A copy of `convgen.runtime`, so that a module and the facade cannot drift apart."""
+def _runtime(target: str) -> dict[str, str]:
+    """The part of `convgen.runtime` that a module uses: copied, so that they cannot drift apart."""
+    unused = ("tuning.py",) if target == "cuda" else ("tuning.py", "gpu/")
     root = paths.PACKAGE / "runtime"
     names = sorted(path.relative_to(root).as_posix() for path in root.rglob("*.py"))
-    return {f"{_RUNTIME_FOLDER}/{name}": _source(f"runtime/{name}") for name in names}
+    return {
+        f"{_RUNTIME_FOLDER}/{name}": _source(f"runtime/{name}")
+        for name in names
+        if not name.startswith(unused)
+    }
 
 
 def _makefile(spec: Spec, library: Sources, toolchain: Toolchain, command: str) -> str:

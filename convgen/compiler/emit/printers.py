@@ -16,6 +16,8 @@ from sympy.printing.precedence import PRECEDENCE
 
 from convgen.compiler.emit.rendering import render
 from convgen.compiler.plan.spec import Spec
+from convgen.compiler.symbolic.form import double_products
+from convgen.compiler.symbolic.paddings import NAMED_PADDINGS
 from convgen.compiler.symbolic.printing import TextPrinter
 from convgen.compiler.symbolic.relations import RELATIONS
 from convgen.compiler.symbolic.rules import Derivation
@@ -137,8 +139,13 @@ def c_functions() -> tuple[Function, ...]:
 
 def python_relations() -> str:
     """The text of `convgen/runtime/relations.py`."""
-    functions = tuple(map(PythonPrinter().function, RELATIONS))
-    return render("interface/relations.py.j2", Spec("relations", 1), functions=functions)
+    return render(
+        "python/relations.py.j2",
+        Spec("relations", 1),
+        functions=tuple(map(PythonPrinter().function, RELATIONS)),
+        paddings=NAMED_PADDINGS,
+        products=double_products(),
+    )
 
 
 if __name__ == "__main__":

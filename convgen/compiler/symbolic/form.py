@@ -67,6 +67,24 @@ def results(grad: str, transposed: bool) -> tuple[Result, ...]:
     )
 
 
+def double_products() -> dict[str, list[tuple[str, ...]]]:
+    """For each result of the double backward, the pairs of arrays whose products it sums.
+
+    A pair is in the order input, weight, output. The bias's term is no product.
+
+    >>> double_products()["weight"]
+    [('gg_input', 'grad_output')]
+    """
+    return {
+        result.name.removeprefix("double_"): [
+            tuple(term.operands[role] for role in "xwg" if role in term.operands)
+            for term in result.terms
+            if "bias" not in term.operands
+        ]
+        for result in results("double", transposed=False)
+    }
+
+
 def _derivative(
     name: str, meaning: str, array: sympy.Symbol, steps: tuple[Step, ...], transposed: bool
 ) -> Result:

@@ -101,6 +101,14 @@ class NamedPadding:
     before: Derivation | None
     after: Derivation | None
 
+    @property
+    def calls(self) -> tuple[str, ...]:
+        """Both widths as calls of the printed relations, which C and Python spell alike."""
+        return tuple(
+            f"{width.name}({', '.join(map(str, width.arguments))})" if width else "0"
+            for width in (self.before, self.after)
+        )
+
 
 NAMED_PADDINGS = {
     "valid": NamedPadding(None, None),

@@ -13,6 +13,7 @@ RELATIONS = (
     windows.PHASE,
     windows.TAP_PERIOD,
     windows.OUTPUT_PERIOD,
+    sizes.PADDED_SIZE,
     sizes.OUTPUT_SIZE,
     sizes.OUTPUT_PADDING,
     sizes.TRANSPOSED_OUTPUT_SIZE,

@@ -45,6 +45,15 @@ _TRANSPOSED_FIT = Step(
 )
 
 
+def _padded_size() -> Derivation:
+    first, last = position(0, 0), FIT.rhs
+    text = "Count from the first window's first tap to the last position that a window may cover."
+    steps = (Step(text, equation(sympy.Symbol("padded_size"), last - first + 1)),)
+    meaning = "The size of the padded input."
+    arguments = (input_size, pad_before, pad_after)
+    return Derivation("padded_size", meaning, arguments, last - first + 1, steps)
+
+
 def _output_size() -> Derivation:
     last, steps = only_integer(_LAST_WINDOW.formula, o, stride)
     meaning = "How many windows fit the padded input."
@@ -119,6 +128,7 @@ def _input_crop() -> Derivation:
     return Derivation("input_crop", meaning, arguments, produced - input_size, steps)
 
 
+PADDED_SIZE = _padded_size()
 OUTPUT_SIZE = _output_size()
 OUTPUT_PADDING = _output_padding()
 TRANSPOSED_OUTPUT_SIZE = _transposed(

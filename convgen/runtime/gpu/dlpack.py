@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 
-from .arrays import dtype_named
-from .gpu_arrays import GpuArray
+from ..arrays import Form, dtype_named
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _READ_ONLY, _IS_COPIED = 1, 2
@@ -17,6 +17,28 @@ _WRITTEN = ("out", "workspace")
 
 #: DLPack spells CUDA's legacy default stream 1, and forbids 0.
 _DEFAULT_STREAM = 1
+
+
+NO_COPIES = (
+    "an array of another library would have to be copied, since it is complex or "
+    "neither channels-first nor channels-last: pass arrays of one library"
+)
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """Another library's array, which `capsule` keeps alive. A kernel can use it only whole."""
+
+    address: int
+    form: Form
+    writable: bool
+    capsule: Any
+
+    def _view(self, *_: object) -> NoReturn:
+        raise TypeError(NO_COPIES)
+
+    __getitem__ = reshape = _view
+    real = imag = shape = property(_view)
 
 
 class _Tensor(ctypes.Structure):
@@ -64,7 +86,7 @@ def ordinal(name: str, value: Any) -> int:
     return int(value.__dlpack_device__()[1])
 
 
-def borrow(name: str, value: Any, stream: int) -> GpuArray:
+def borrow(name: str, value: Any, stream: int) -> Borrowed:
     """Describe `value`, whose library makes `stream` wait for the work that is pending on it.
 
     The capsule is kept and never renamed, so its own destructor gives the array back.
@@ -88,7 +110,7 @@ def borrow(name: str, value: Any, stream: int) -> GpuArray:
     strides = tuple(step * dtype.itemsize for step in steps)
     address = (tensor.data or 0) + tensor.byte_offset
     writable = not flags & (_READ_ONLY | _IS_COPIED)
-    return GpuArray(address, shape, strides, dtype, capsule, writable)
+    return Borrowed(address, Form(shape, strides, dtype), writable, capsule)
 
 
 def _export(value: Any, stream: int) -> tuple[Any, bool]:
