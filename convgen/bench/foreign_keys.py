@@ -37,7 +37,7 @@ _MODES = {
     "reflect": ("reflect", "reflection", "mirror"),
     "replicate": ("replicate", "replication", "edge", "nearest"),
     "circular": ("circular", "wrap", "periodic"),
-    "another": ("symmetric",),
+    "symmetric": ("symmetric",),
 }
 
 

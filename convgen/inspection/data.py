@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import sympy
 
-from convgen.compiler.symbolic import calls, validity
+from convgen.compiler.symbolic import calls, modes
 from convgen.compiler.symbolic.axis import RELATION
 from convgen.compiler.symbolic.rules import Step
 from convgen.compiler.symbolic.winograd import Transform, multiply_out
@@ -35,7 +35,10 @@ def variant(derived: Derived, values: calls.Values) -> dict[str, object]:
         "results": results,
         "relations": {r.name: _claim(r.expression, r.meaning, r.steps) for r in derived.relations},
         "conditions": _steps(derived.conditions),
-        "mode_conditions": _steps(validity.mode_conditions(derived.transposed)),
+        "padding_modes": {
+            name: _claim(r.expression, r.meaning, r.steps) for name, r in modes.SOURCES.items()
+        },
+        "mode_conditions": [],
     }
 
 

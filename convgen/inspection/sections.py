@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import sympy
 
-from convgen.compiler.symbolic import calls, validity
+from convgen.compiler.symbolic import calls, modes
 from convgen.compiler.symbolic.axis import RELATION, equation
-from convgen.compiler.symbolic.rules import Step
+from convgen.compiler.symbolic.rules import Derivation, Step
 from convgen.compiler.symbolic.winograd import Transform, multiply_out
 from convgen.inspection.variant import Derived
 
@@ -44,7 +44,7 @@ _PASSES = {"forward": "forward pass", "double": "double backward"}
 
 
 def variant(derived: Derived, values: calls.Values) -> Iterator[Block]:
-    """The sums, the equivalent calls, the relations and the conditions."""
+    """The sums, the equivalent calls, the relations, the padding modes and the conditions."""
     layer = f"{'transposed ' * derived.transposed}convolution in {derived.dims}-D"
     yield Heading(f"The {_PASSES.get(derived.grad, f'{derived.grad} gradient')} of a {layer}")
     near, far = ("output", "input") if derived.transposed else ("input", "output")
@@ -52,13 +52,19 @@ def variant(derived: Derived, values: calls.Values) -> Iterator[Block]:
     yield from _sums(derived, near, far)
     yield from _calls(derived, values)
     yield Heading("On each axis")
-    for relation in derived.relations:
-        claim = equation(sympy.Symbol(relation.name), relation.expression)
-        yield Claim(claim, relation.meaning, relation.steps)
+    yield from map(_relation, derived.relations)
+    yield Heading("Padding modes")
+    yield f"Outside the {near}, of length size, a mode other than zeros replaces i by its source."
+    yield from map(_relation, modes.SOURCES.values())
     yield Heading("When it is valid")
     yield "Sizes, strides and dilations are at least 1, paddings at least 0, and on each axis:"
-    for condition in (*derived.conditions, *validity.mode_conditions(derived.transposed)):
+    for condition in derived.conditions:
         yield Claim(condition.formula, condition.text)
+
+
+def _relation(relation: Derivation) -> Claim:
+    claim = equation(sympy.Symbol(relation.name), relation.expression)
+    return Claim(claim, relation.meaning, relation.steps)
 
 
 def _sums(derived: Derived, near: str, far: str) -> Iterator[Block]:

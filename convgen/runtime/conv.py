@@ -96,7 +96,7 @@ class Conv:
         transposed: whether `forward` is the adjoint of the plain layer's.
         output_padding: what a transposed layer adds to the end of each axis. With None it
             follows from `output_size` or from `grad_output`.
-        padding_mode: "zeros", "reflect", "replicate" or "circular".
+        padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular", at any width.
         algorithm: "auto", "direct", "winograd", or with convgen itself "tune".
         threads: how many threads a call uses. With None, OpenMP decides.
 

@@ -8,7 +8,7 @@ from . import arguments, relations
 from .arguments import Shape
 
 PADDING_NAMES = relations.PADDING_NAMES
-PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 ALGORITHMS = ("auto", "direct", "winograd", "tune")
 MAX_THREADS = 1024
 

@@ -13,8 +13,6 @@ from .layer import Layer, check_axes
 MAX_DIMS = 6
 MAX_TAPS = 2**20
 
-_WIDTH_LIMITS = {"reflect": relations.reflect_limit, "circular": relations.circular_limit}
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -316,10 +314,10 @@ def _check_limits(layer: Layer, problem: Problem) -> None:
             "but each size must be below 2**31"
         )
     if layer.padding_mode != "zeros":
-        _check_mode(layer, problem, widths)
+        _check_mode(layer, problem)
 
 
-def _check_mode(layer: Layer, problem: Problem, widths: Shape) -> None:
+def _check_mode(layer: Layer, problem: Problem) -> None:
     side = "output" if layer.transposed else "input"
     size = problem.output_size if layer.transposed else problem.input_size
     padded = tuple(map(relations.padded_size, size, problem.pad_before, problem.pad_after))
@@ -328,10 +326,3 @@ def _check_mode(layer: Layer, problem: Problem, widths: Shape) -> None:
             f"padding={layer.padding!r} pads the {side} to spatial size {padded}, but with "
             f"padding_mode={layer.padding_mode!r} each size must be below 2**31"
         )
-    if layer.padding_mode in _WIDTH_LIMITS:
-        limit = tuple(map(_WIDTH_LIMITS[layer.padding_mode], size))
-        if any(width > most for width, most in zip(widths, limit, strict=True)):
-            raise ValueError(
-                f"padding={layer.padding!r} is too wide for padding_mode={layer.padding_mode!r}: "
-                f"an {side} of spatial size {size} allows at most {limit} on each side"
-            )

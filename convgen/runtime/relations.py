@@ -172,8 +172,43 @@ def is_causal(
     return 0
 
 
+def reflect_period(size: int) -> int:
+    """After how many positions the 'reflect' padding of either side repeats itself."""
+    return max(1, 2 * size - 2)
+
+
+def padded_period(size: int, mode: int) -> int:
+    """After how many positions either side's padding repeats itself, in mode number `mode`."""
+    if mode == 1:
+        return reflect_period(size)
+    if mode == 2:
+        return 1
+    if mode == 3:
+        return size
+    if mode == 4:
+        return 2 * size
+    return 1
+
+
+def reflect_reach(size: int) -> int:
+    """The widest 'reflect' padding that passes through the input only once."""
+    return size - 1
+
+
+def circular_reach(size: int) -> int:
+    """The widest 'circular' padding that passes through the input only once."""
+    return size
+
+
+def symmetric_reach(size: int) -> int:
+    """The widest 'symmetric' padding that passes through the input only once."""
+    return size
+
+
 def reflect_source(i: int, size: int) -> int:
     """The position in [0, size) that 'reflect' padding reads for position i."""
+    if i > 2 * size - 2 or i < -size + 1:
+        return min(i % reflect_period(size), 2 * size - (i % reflect_period(size)) - 2)
     if i < 0:
         return -i
     if i > size - 1:
@@ -192,10 +227,23 @@ def replicate_source(i: int, size: int) -> int:
 
 def circular_source(i: int, size: int) -> int:
     """The position in [0, size) that 'circular' padding reads for position i."""
+    if i < -size or i > 2 * size - 1:
+        return i % size
     if i < 0:
         return i + size
     if i > size - 1:
         return i - size
+    return i
+
+
+def symmetric_source(i: int, size: int) -> int:
+    """The position in [0, size) that 'symmetric' padding reads for position i."""
+    if i < -size or i > 2 * size - 1:
+        return min(i % (2 * size), 2 * size - (i % (2 * size)) - 1)
+    if i < 0:
+        return -i - 1
+    if i > size - 1:
+        return 2 * size - i - 1
     return i
 
 
@@ -207,17 +255,9 @@ def padded_source(i: int, size: int, mode: int) -> int:
         return replicate_source(i, size)
     if mode == 3:
         return circular_source(i, size)
+    if mode == 4:
+        return symmetric_source(i, size)
     return i
-
-
-def reflect_limit(size: int) -> int:
-    """The widest 'reflect' padding on either side."""
-    return size - 1
-
-
-def circular_limit(size: int) -> int:
-    """The widest 'circular' padding on either side."""
-    return size
 
 
 def named_padding(

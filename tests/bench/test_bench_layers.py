@@ -77,7 +77,7 @@ def test_other_spellings_mean_the_same(read, content):
         ([LAYER | {"padding": [[1, 0, 1], 0]}], "pair"),
         ([LAYER | {"padding": "wide"}], "'wide' must be one of"),
         ([LAYER | {"padding_mode": "wrap"}], "'wrap' must be one of"),
-        ([LAYER | {"padding": 9, "padding_mode": "reflect"}], "too wide"),
+        ([LAYER | {"padding": 1, "padding_mode": "mean"}], "mean.*symmetric"),
         ([LAYER | {"padding": 1, "mode": "reflect"}], "unknown key 'mode'.*padding_mode"),
         ({"layers": [LAYER], "padding": 1}, "'padding'.*in the layer"),
         ([LAYER | {"output_size": 7}], r"must be \(4, 4\)"),

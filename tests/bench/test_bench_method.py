@@ -58,11 +58,11 @@ def test_pytorch_keeps_one_dimensional_channels_last_operands():
     assert not grad_input.is_contiguous()
 
 
-@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular", "symmetric"])
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("dims", [1, 2])
-def test_pytorchs_side_pads_as_ours_does(dims, transposed, mode):
-    shapes = (2, 4, 9, 8)[: dims + 2], (4, 2, 3, 2)[: dims + 2]
+@pytest.mark.parametrize(("dims", "size"), [(1, 9), (2, 9), (2, 2)])
+def test_pytorchs_side_pads_as_ours_does(dims, size, transposed, mode):
+    shapes = (2, 4, size, 8)[: dims + 2], (4, 2, 3, 2)[: dims + 2]
     geometry = [(2, 1), ((3, 1), (0, 2)), (1, 2), (int(transposed), 0)]
     layer = Layer("", "", *shapes, *(each[:dims] for each in geometry), 2, transposed, mode)
     for name, order in product(passes.PARTS, ("first", "last")):

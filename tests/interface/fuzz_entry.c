@@ -74,7 +74,7 @@ static conv_problem read_problem(reader *r)
     p.input_order = (int32_t)field(r, 0, 2);
     p.weight_order = (int32_t)field(r, 0, 2);
     p.output_order = (int32_t)field(r, 0, 2);
-    p.padding_mode = (int32_t)field(r, 0, 4);
+    p.padding_mode = (int32_t)field(r, 0, 5);
     p.algorithm = (int32_t)field(r, 0, 3);
     p.accumulate = (int32_t)field(r, 0, 2);
     p.per_sample = (int32_t)field(r, 0, 2);
@@ -129,12 +129,12 @@ static int64_t locate(const conv_problem *p, const int64_t *x_size, const int64_
         const int64_t size = x_size[a];
         int64_t i = o % g_size[a] * p->stride[a] + k % p->kernel_size[a] * p->dilation[a];
         i -= p->pad_before[a];
-        if (i < 0 || i >= size) {
+        while (i < 0 || i >= size) {
             if (p->padding_mode == CONV_ZEROS) return -1;
-            if (p->padding_mode == CONV_REFLECT) i = i < 0 ? -i : 2 * (size - 1) - i;
+            if (p->padding_mode == CONV_REFLECT) i = size == 1 ? 0 : i < 0 ? -i : 2 * (size - 1) - i;
+            if (p->padding_mode == CONV_SYMMETRIC) i = i < 0 ? -1 - i : 2 * size - 1 - i;
             if (p->padding_mode == CONV_REPLICATE) i = i < 0 ? 0 : size - 1;
-            if (p->padding_mode == CONV_CIRCULAR) i = (i + size) % size;
-            require(0 <= i && i < size, "padding that is too wide for its mode was accepted");
+            if (p->padding_mode == CONV_CIRCULAR) i = (i % size + size) % size;
         }
         flat += i * step;
         step *= size;

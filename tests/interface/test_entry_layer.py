@@ -122,7 +122,7 @@ FORWARD, TRANSPOSED = Variant("forward"), Variant("forward", transposed=True)
         ({"input_order": 2}, "BAD_OPTION"),
         ({"weight_order": -1}, "BAD_OPTION"),
         ({"output_order": 2}, "BAD_OPTION"),
-        ({"padding_mode": 4}, "BAD_OPTION"),
+        ({"padding_mode": 5}, "BAD_OPTION"),
         ({"accumulate": 2}, "BAD_OPTION"),
         ({"per_sample": 2}, "BAD_OPTION"),
         ({"algorithm": 3}, "BAD_ALGORITHM"),
@@ -146,17 +146,17 @@ def test_what_depends_on_the_variant(module):
     assert module.verdict(Variant("weight"), **wide, per_sample=1) == "BAD_SIZE"
 
 
-@pytest.mark.parametrize(("mode", "widest"), [(1, 6), (2, LIMIT - 8), (3, 7)])
-def test_padding_modes_limit_the_width(module, mode, widest):
+@pytest.mark.parametrize("mode", [1, 2, 3, 4])
+def test_padding_modes_limit_only_the_padded_size(module, mode):
+    widest = LIMIT - 8
     for side, width in product(("pad_before", "pad_after"), (widest, widest + 1)):
         fields = {"pad_before": (0, 0), "pad_after": (0, 0), side: (width, 0)}
         status = module.verdict(FORWARD, padding_mode=mode, **fields)
         assert status == ("OK" if width == widest else "BAD_PADDING")
 
 
-def test_a_transposed_layer_reflects_its_output(module):
-    assert module.verdict(TRANSPOSED, padding_mode=1, pad_before=(7, 0)) == "OK"
-    assert module.verdict(TRANSPOSED, padding_mode=1, pad_before=(8, 0)) == "BAD_PADDING"
+def test_a_transposed_layer_reflects_more_than_its_output(module):
+    assert module.verdict(TRANSPOSED, padding_mode=1, pad_before=(8, 0)) == "OK"
 
 
 @pytest.mark.parametrize(

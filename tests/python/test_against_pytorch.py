@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from support import Reference, assert_close, cases
+from support.reference import NUMPY_MODES
 from torch.nn import functional
 
 import convgen
@@ -14,19 +15,18 @@ def pytorch_forward(case, input, weight, bias):
     """The layer from PyTorch's parts. Transposed, it is the plain one's adjoint by autograd."""
     reference = Reference(case)
     convolve = getattr(functional, f"conv{case.dims}d")
-    mode = "constant" if case.padding_mode == "zeros" else case.padding_mode
-    widths = [width for pad in reversed(reference.pads) for width in pad]
+
+    def pad(x):
+        """`F.pad` has no "symmetric", and passes through an axis only once."""
+        if case.padding_mode == "zeros":
+            return functional.pad(x, [width for pad in reversed(reference.pads) for width in pad])
+        for axis, widths in enumerate(reference.pads, -case.dims):
+            sources = np.pad(np.arange(x.shape[axis]), widths, NUMPY_MODES[case.padding_mode])
+            x = x.index_select(axis, torch.from_numpy(sources))
+        return x
 
     def plain(x):
-        y = convolve(
-            functional.pad(x, widths, mode),
-            weight,
-            None,
-            case.stride,
-            0,
-            case.dilation,
-            case.groups,
-        )
+        y = convolve(pad(x), weight, None, case.stride, 0, case.dilation, case.groups)
         return y[(..., *map(slice, reference.g_size))]
 
     if case.transposed:

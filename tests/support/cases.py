@@ -10,7 +10,7 @@ from hypothesis import strategies
 from .reference import Reference
 
 _OPTIONS = ("stride", "padding", "dilation", "groups", "transposed", "output_padding")
-_MODES = ("zeros", "zeros", "zeros", "reflect", "replicate", "circular")
+_MODES = ("zeros",) * 4 + ("reflect", "replicate", "circular", "symmetric")
 
 
 @dataclass(frozen=True)
@@ -147,8 +147,4 @@ def _is_valid(case):
         reference = Reference(case)
     except IndexError:  # a named padding of an axis that cropping has emptied
         return False
-    if min(*reference.x_size, *reference.g_size) < 1 or np.prod(reference.padded) > 20_000:
-        return False
-    spare = {"reflect": 1, "circular": 0}.get(case.padding_mode)
-    axes = zip(reference.x_size, reference.pads, strict=True)
-    return spare is None or all(max(pad) <= size - spare for size, pad in axes)
+    return min(*reference.x_size, *reference.g_size) >= 1 and np.prod(reference.padded) <= 20_000

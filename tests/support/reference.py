@@ -2,7 +2,12 @@
 
 import numpy as np
 
-_NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+NUMPY_MODES = {
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+    "symmetric": "symmetric",
+}
 
 
 def wide(array):
@@ -91,7 +96,7 @@ class Reference:
             if self.case.padding_mode == "zeros":
                 yield np.pad(np.arange(size), pad, constant_values=-1)
             else:
-                yield np.pad(np.arange(size), pad, _NUMPY_MODES[self.case.padding_mode])
+                yield np.pad(np.arange(size), pad, NUMPY_MODES[self.case.padding_mode])
 
     def _pad(self, x):
         with_zero = np.pad(x, [(0, 0)] * 2 + [(0, 1)] * self.case.dims)

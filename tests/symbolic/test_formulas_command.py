@@ -5,8 +5,10 @@ import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sympy
+from support.reference import NUMPY_MODES
 from typer.testing import CliRunner
 
 from convgen.cli import app
@@ -149,3 +151,13 @@ def test_the_tour_runs(capsys):
     tour = Path(__file__).parents[2] / "examples" / "formulas_tour.py"
     runpy.run_path(str(tour), run_name="__main__")
     assert "output_padding=1" in capsys.readouterr().out
+
+
+def test_the_padding_modes_are_shown_and_are_numpy_s():
+    assert "symmetric_source" in shown("--dims 1")
+    modes = json.loads(shown("--dims 1 --format json"))["padding_modes"]
+    assert modes.keys() == NUMPY_MODES.keys()
+    for mode, claim in modes.items():
+        source = sympy.sympify(claim["expression"], {"size": sympy.Symbol("size")})
+        found = [source.subs({"i": i, "size": 3}) for i in range(-8, 11)]
+        assert found == np.pad(np.arange(3), 8, NUMPY_MODES[mode]).tolist()

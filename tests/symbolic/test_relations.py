@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import sympy
+from support.reference import NUMPY_MODES
 
 from convgen.compiler.emit import printers
 from convgen.compiler.emit.interface import interface
@@ -126,27 +127,29 @@ def test_named_paddings(printed):
         assert printed.full_padding(kernel_size, dilation) == full
 
 
-@pytest.mark.parametrize(
-    ("mode", "numpy_mode"), [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")]
-)
-def test_padding_modes(printed, mode, numpy_mode):
-    source = getattr(printed, f"{mode}_source")
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_padding_modes(printed, mode):
+    source, number = getattr(printed, f"{mode}_source"), MODES.index(mode)
     for size in range(1, 7):
-        width = 9 if mode == "replicate" else getattr(printed, f"{mode}_limit")(size)
+        width = 5 * size + 2
         positions = range(-width, size + width)
-        expected = np.pad(np.arange(size), width, numpy_mode).tolist()
+        expected = np.pad(np.arange(size), width, NUMPY_MODES[mode]).tolist()
         assert [source(i, size) for i in positions] == expected
-        assert [printed.padded_source(i, size, MODES.index(mode)) for i in positions] == expected
+        assert [printed.padded_source(i, size, number) for i in positions] == expected
         assert printed.padded_source(-3, size, MODES.index("zeros")) == -3
-        if mode != "replicate":
-            assert source(-width - 1, size) not in range(size)
-            assert source(size + width, size) not in range(size)
+        for side in (expected[:width], expected[-width:]):
+            period = next(n for n in count(1) if side[n:] == side[:-n])
+            assert period == printed.padded_period(size, number) or size == 1
+        if mode != "replicate" and size > 1:
+            reach = getattr(printed, f"{mode}_reach")(size)
+            assert len(set(np.diff(expected[width - reach : width]))) <= 1
+            assert expected[width - reach] == (0 if mode == "circular" else size - 1)
 
 
 @pytest.mark.parametrize("relation", RELATIONS, ids=lambda relation: relation.name)
 def test_sympy_python_and_c_agree_up_to_the_limits(in_c, relation):
     largest = 2**31 - 1
-    choices = {"i": (-(2**62), -1, 2**62), "mode": range(4), "transposed": (0, 1)}
+    choices = {"i": (-(2**62), -1, 2**62), "mode": range(len(MODES)), "transposed": (0, 1)}
     ranges = [choices.get(s.name, (1, 3, largest)) for s in relation.arguments]
     cases = list(product(*ranges))
     python, c = getattr(in_python, relation.name), getattr(in_c, relation.name)

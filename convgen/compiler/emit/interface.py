@@ -5,7 +5,6 @@ from __future__ import annotations
 from convgen.compiler.emit.printers import c_functions
 from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.spec import Spec
-from convgen.compiler.symbolic.modes import LIMITS
 from convgen.compiler.symbolic.paddings import NAMED_PADDINGS
 
 _PRIVATE_FILES = ("form.h", "relations.h", "geometry.h", "checks.h", "entry.c")
@@ -21,7 +20,6 @@ def interface(spec: Spec) -> Sources:
         "functions": c_functions(),
         "names": {f.name: _private_name(f.name, spec) for f in c_functions()},
         "named_paddings": {name: padding.calls for name, padding in NAMED_PADDINGS.items()},
-        "limited_modes": tuple(LIMITS),
         "fixed": _fixed_geometry(spec),
     }
     files = {

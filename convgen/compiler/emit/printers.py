@@ -85,6 +85,9 @@ class CPrinter(_CodePrinter):
     def _print_And(self, expr: sympy.And) -> str:
         return " && ".join(map(self._print, expr.args))
 
+    def _print_Or(self, expr: sympy.Or) -> str:
+        return " || ".join(map(self._print, expr.args))
+
     def _print_floor(self, expr: sympy.floor) -> str:
         return self._call("floor_div", *expr.args[0].as_numer_denom())
 
@@ -97,6 +100,9 @@ class CPrinter(_CodePrinter):
     def _print_Max(self, expr: sympy.Max) -> str:
         return self._call("max_int", *expr.args)
 
+    def _print_Min(self, expr: sympy.Min) -> str:
+        return self._call("min_int", *expr.args)
+
     def _print_Gcd(self, expr: sympy.Function) -> str:
         return self._call("gcd_int", *expr.args)
 
@@ -106,6 +112,9 @@ class PythonPrinter(_CodePrinter):
 
     def _print_And(self, expr: sympy.And) -> str:
         return " and ".join(map(self._print, expr.args))
+
+    def _print_Or(self, expr: sympy.Or) -> str:
+        return " or ".join(map(self._print, expr.args))
 
     def _print_floor(self, expr: sympy.floor) -> str:
         return self._infix("//", *expr.args[0].as_numer_denom())
@@ -119,11 +128,14 @@ class PythonPrinter(_CodePrinter):
     def _print_Max(self, expr: sympy.Max) -> str:
         return self._call("max", *expr.args)
 
+    def _print_Min(self, expr: sympy.Min) -> str:
+        return self._call("min", *expr.args)
+
     def _print_Gcd(self, expr: sympy.Function) -> str:
         return self._call("gcd", *expr.args)
 
     def parenthesize(self, item: sympy.Basic, level: int, strict: bool = False) -> str:
-        if isinstance(item, sympy.floor) and level >= PRECEDENCE["Add"]:
+        if isinstance(item, (sympy.floor, sympy.Mod)) and level >= PRECEDENCE["Add"]:
             return f"({self._print(item)})"  # SymPy takes it for a call, but it prints infix
         return str(super().parenthesize(item, level, strict))
 

@@ -26,7 +26,9 @@ RELATIONS = (
     paddings.SAME_PAD_BEFORE,
     paddings.SAME_PAD_AFTER,
     causality.IS_CAUSAL,
+    modes.PERIODS["reflect"],
+    modes.PADDED_PERIOD,
+    *modes.REACHES.values(),
     *modes.SOURCES.values(),
     modes.PADDED_SOURCE,
-    *modes.LIMITS.values(),
 )

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import sympy
 
-from convgen.compiler.symbolic import modes, sizes
+from convgen.compiler.symbolic import sizes
 from convgen.compiler.symbolic.axis import (
-    input_size,
     output_padding,
-    output_size,
-    pad_after,
-    pad_before,
 )
-from convgen.compiler.symbolic.rules import Step, greatest
+from convgen.compiler.symbolic.rules import Step
 
 
 def conditions(transposed: bool) -> tuple[Step, ...]:
@@ -27,18 +23,6 @@ def conditions(transposed: bool) -> tuple[Step, ...]:
         Step("Cropping leaves some output.", _at_least(size, 1)),
         Step("The last window fits.", _at_least(output_padding, 0)),
         Step(limit.steps[0].text, sympy.Le(output_padding, limit.expression, evaluate=False)),
-    )
-
-
-def mode_conditions(transposed: bool) -> tuple[Step, ...]:
-    """What the padding modes that reach through the padded array need besides."""
-    size = {modes.size: output_size if transposed else input_size}
-    return tuple(
-        Step(
-            f"Only with '{name}' padding: no source lies beyond the other end.",
-            sympy.Le(greatest(pad_before, pad_after), limit.at(size), evaluate=False),
-        )
-        for name, limit in modes.LIMITS.items()
     )
 
 
