@@ -39,6 +39,10 @@ def formulas(
         bool, typer.Option("--winograd", help="Show the Winograd transforms and their proof.")
     ] = False,
     tile: Annotated[int | None, typer.Option(help="Outputs in one Winograd tile.")] = None,
+    fft: Annotated[
+        bool, typer.Option("--fft", help="Show the FFT's butterflies and their proof.")
+    ] = False,
+    radix: Annotated[int | None, typer.Option(help="Show this one butterfly.")] = None,
 ) -> None:
     """Show a pass's formulas with their steps, and evaluate them for given numbers."""
     from convgen.inspection import evaluation, report, variant  # SymPy would slow other commands
@@ -55,14 +59,16 @@ def formulas(
         output_padding=output_padding,
     )
     widths = {} if padding is None or name else {"padding": _widths(padding, dims)}
-    winograd = winograd or tile is not None
+    winograd, fft = winograd or tile is not None, fft or radix is not None
     values = {}
-    if widths or numbers.keys() - ({"kernel_size"} if winograd else set()):
+    if widths or numbers.keys() - ({"kernel_size"} if winograd or fft else set()):
         _need_sizes(numbers)
         values = evaluation.evaluate(derived, **numbers, **widths)
     picture = report.picture(derived, values, axis or 0) if draw or axis is not None else None
     transforms = report.transforms(numbers.get("kernel_size", (3,)), tile) if winograd else ()
-    typer.echo(report.Report(derived, values, picture, transforms).written(format.lower()))
+    butterflies = report.butterflies(radix) if fft else ()
+    whole = report.Report(derived, values, picture, transforms, butterflies)
+    typer.echo(whole.written(format.lower()))
 
 
 def _flag(name: str) -> str:

@@ -9,6 +9,7 @@ import sympy
 
 from convgen.compiler.symbolic import calls, modes
 from convgen.compiler.symbolic.axis import RELATION
+from convgen.compiler.symbolic.fourier import Butterfly, residuals
 from convgen.compiler.symbolic.rules import Step
 from convgen.compiler.symbolic.winograd import Transform, multiply_out
 from convgen.inspection import notation
@@ -51,6 +52,15 @@ def winograd(transform: Transform) -> dict[str, object]:
         "points": [str(point) for point in transform.points],
         **{name: [list(map(str, row)) for row in m.tolist()] for name, m in matrices.items()},
         "proof": [notation.text(line) for line in multiply_out(transform)],
+    }
+
+
+def fft(fly: Butterfly) -> dict[str, object]:
+    """A butterfly's assignments in order, and what its outputs differ from their sums by."""
+    return {
+        "radix": fly.radix,
+        "steps": {name: str(value) for name, value in fly.assignments().items()},
+        "proof": [str(rest) for rest in residuals(fly)],
     }
 
 

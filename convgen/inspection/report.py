@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from convgen.compiler.symbolic.calls import Values
+from convgen.compiler.symbolic.fourier import MAX_RADIX, RADICES, Butterfly, butterfly
 from convgen.compiler.symbolic.winograd import POINTS, Transform, toom_cook
 from convgen.inspection import data, sections, writers
 from convgen.inspection.drawing import draw_windows
@@ -35,6 +36,7 @@ class Report:
     values: Values
     picture: Picture | None = None
     transforms: Sequence[Transform] = ()
+    butterflies: Sequence[Butterfly] = ()
 
     def written(self, format: str) -> str:
         """As `"text"`, `"latex"`, `"markdown"` or `"json"`."""
@@ -48,6 +50,8 @@ class Report:
         yield from sections.variant(self.derived, self.values)
         for transform in self.transforms:
             yield from sections.winograd(transform)
+        for fly in self.butterflies:
+            yield from sections.fft(fly)
         if self.values:
             yield from sections.evaluated(self.values)
         if self.picture:
@@ -60,6 +64,8 @@ class Report:
             whole["windows"] = {"axis": self.picture.axis, "drawing": lines}
         if self.transforms:
             whole["winograd"] = [data.winograd(transform) for transform in self.transforms]
+        if self.butterflies:
+            whole["fft"] = [data.fft(fly) for fly in self.butterflies]
         return whole
 
 
@@ -81,3 +87,10 @@ def transforms(kernel_size: Sequence[int], tile: int | None) -> tuple[Transform,
     return tuple(
         toom_cook(max(2, _PRODUCTS - taps + 1) if tile is None else tile, taps) for taps in sizes
     )
+
+
+def butterflies(radix: int | None) -> tuple[Butterfly, ...]:
+    """The butterfly of one radix, or all those that the kernels use."""
+    if radix is not None and not 2 <= radix <= MAX_RADIX:
+        raise ValueError(f"--radix is {radix}; choose from 2 to {MAX_RADIX}")
+    return tuple(map(butterfly, (*RADICES, MAX_RADIX) if radix is None else (radix,)))

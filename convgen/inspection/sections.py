@@ -9,6 +9,7 @@ import sympy
 
 from convgen.compiler.symbolic import calls, modes
 from convgen.compiler.symbolic.axis import RELATION, equation
+from convgen.compiler.symbolic.fourier import Butterfly, residuals
 from convgen.compiler.symbolic.rules import Derivation, Step
 from convgen.compiler.symbolic.winograd import Transform, multiply_out
 from convgen.inspection.variant import Derived
@@ -125,3 +126,20 @@ def winograd(transform: Transform) -> Iterator[Block]:
         yield Claim(matrix, meaning if transform.points else "")
     yield "The proof is to multiply that out, which leaves exactly the correlation:"
     yield from map(Claim, multiply_out(transform))
+
+
+def fft(fly: Butterfly) -> Iterator[Block]:
+    """A butterfly's steps, and the proof that they compute the Fourier transform."""
+    radix = fly.radix
+    yield Heading(f"The FFT butterfly of radix {radix}")
+    yield (
+        f"With x[j] = aj + I*bj, it gives y[k] = sum x[j]*exp(2*pi*I*j*k/{radix}) in "
+        f"{len(fly.steps)} additions or multiply-adds. Swapping real and imaginary parts, before "
+        f"and after, gives {radix} times the inverse."
+    )
+    yield Verbatim([f"{name} = {value}" for name, value in fly.assignments().items()])
+    yield (
+        "The proof is to multiply that out in exact arithmetic, with each constant a polynomial "
+        "in a root of unity, and to subtract the sum:"
+    )
+    yield Verbatim([f"y{k} - y[{k}] = {rest}" for k, rest in enumerate(residuals(fly))])

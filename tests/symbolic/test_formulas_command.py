@@ -3,6 +3,7 @@
 import json
 import runpy
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from support.reference import NUMPY_MODES
 from typer.testing import CliRunner
 
 from convgen.cli import app
+from convgen.compiler.symbolic import fourier
 
 
 def run(line):
@@ -102,6 +104,34 @@ def test_winograd():
     assert "y_3 = w_0*x_3 + w_1*x_4 + w_2*x_5" in text
     data = json.loads(shown("--dims 2 --tile 2 --kernel-size 3x5 --format json"))["winograd"]
     assert [(entry["outputs"], entry["taps"]) for entry in data] == [(2, 3), (2, 5)]
+
+
+def test_fft():
+    text = shown("--dims 1 --radix 3")
+    assert "The FFT butterfly of radix 3" in text
+    assert "y2 - y[2] = 0" in text
+    assert "--radix is 17" in run("--dims 1 --radix 17").output
+
+
+def test_the_printed_butterflies_are_the_fourier_transform():
+    butterflies = json.loads(shown("--dims 2 --fft --format json"))["fft"]
+    assert [fly["radix"] for fly in butterflies] == [2, 3, 4, 5, 6, 8, 16]
+    for fly in butterflies:
+        radix = fly["radix"]
+        a, b = np.random.default_rng(radix).standard_normal((2, radix))
+        values = {"I": 1j, "pi": np.pi, "cos": np.cos}
+        values |= {f"a{j}": a[j] for j in range(radix)} | {f"b{j}": b[j] for j in range(radix)}
+        for name, expression in fly["steps"].items():
+            values[name] = eval(expression, values)
+        outputs = [values[f"y{k}"] for k in range(radix)]
+        np.testing.assert_allclose(outputs, radix * np.fft.ifft(a + 1j * b), atol=1e-13)
+        assert fly["proof"] == ["0"] * radix
+
+
+def test_the_proof_finds_a_wrong_butterfly():
+    right = fourier.butterfly(5)
+    last = replace(right.steps[-1], second=right.steps[-1].second * -1)
+    assert any(fourier.residuals(replace(right, steps=(*right.steps[:-1], last))))
 
 
 SIZES = "--input-size 8 --kernel-size 3"
