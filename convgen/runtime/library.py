@@ -148,12 +148,17 @@ class Kernel:
         self.entry, self.function, self._planner = entry
         self.problem: Any = _problem_struct(library, request)
         self._is_long = _cycles(problem) >= _LONG_CYCLES
+        if not library.on_gpu:
+            # Only this first question writes there, since any thread may be running the pass later.
+            self._saved_plan = _ffi.from_buffer(bytearray(library.constant("saved_plan_size")))
+            self.problem.saved_plan = self._saved_plan
         plan = self._ask(self.problem, threads)
         self.name, self.workspace = library.text(plan.kernel), int(plan.workspace)
 
     def plan(self, threads: int | None = None) -> KernelPlan:
         """Ask the C planner. A CUDA library's plan does not depend on `threads`."""
-        library, plan = self.library, self._ask(self.problem, threads)
+        library = self.library
+        plan = self._ask(_problem_struct(library, self.request), threads)
         return KernelPlan(
             library.text(plan.kernel),
             "winograd" if plan.algorithm == library.constant("winograd") else "direct",
@@ -207,6 +212,7 @@ class Kernel:
     def _stoppable(self) -> Any:
         """The problem for the main thread. Another thread must not wait for the GIL in a pass."""
         problem = _problem_struct(self.library, self.request)
+        problem.saved_plan = self._saved_plan
         problem.should_stop = self.library.ffi.cast("int (*)(void *)", interrupts.should_stop())
         return problem
 
@@ -214,8 +220,7 @@ class Kernel:
         self, problem: Any, pointers: Sequence[Any], threads: int | None, kept: workspace.Kept
     ) -> None:
         count = 1 if teams.cut_off_thread and teams.is_cut_off() else threads or 0
-        # Asking for the size first would plan twice, and the answer changes with OpenMP's
-        # default thread count. A call that is refused has written nothing.
+        # The size changes with OpenMP's default thread count. A refused call has written nothing.
         status = self.function(problem, *pointers, *kept.buffer, count)
         if status and status == self.library.constant("bad_workspace"):
             scratch = kept.reserve(self.plan(count).workspace)

@@ -9,24 +9,24 @@ size_t last_workspace_size;
 int last_threads, calls;
 #pragma GCC visibility pop
 
-int conv_form_plan_f32(const form *f, int threads, conv_plan *plan)
+int conv_form_plan_f32(const form *f, conv_plan *plan)
 {
     last_form = *f;
-    last_threads = threads;
+    last_threads = f->caller->threads;
     plan->kernel = "recorder";
     calls++;
     return CONV_OK;
 }
 
 int conv_form_run_f32(const form *f, const form_arrays *arrays, void *workspace,
-    size_t workspace_size, int threads)
+    size_t workspace_size)
 {
     (void)workspace;
     last_form = *f;
     last_caller = *f->caller;
     last_arrays = *arrays;
     last_workspace_size = workspace_size;
-    last_threads = threads;
+    last_threads = f->caller->threads;
     calls++;
     return CONV_OK;
 }

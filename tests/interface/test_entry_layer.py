@@ -231,7 +231,7 @@ def test_a_problem_that_ends_with_candidate_is_neither_read_nor_written_beyond(m
     assert (tuple(problem.pad_after), ffi.buffer(problem)[size:]) == ((2, 3), beyond)
     assert module.plan(FORWARD, problem)[0] == module.run(FORWARD, problem) == "OK"
     assert not module.lib.last_caller.should_stop
-    problem.size = ffi.sizeof("conv_problem")
+    problem.size, problem.saved_plan = ffi.sizeof("conv_problem"), ffi.NULL
     assert module.run(FORWARD, problem) == "OK"
     assert module.lib.last_caller.should_stop == problem.should_stop
     assert module.lib.last_caller.context == problem.context

@@ -64,3 +64,23 @@ def test_auto_keeps_causal_layers_direct():
         for padding in ("same", "causal")
     }
     assert chosen == {"same": "winograd", "causal": "direct"}
+
+
+def test_a_pass_reads_its_saved_plan_and_no_other_problem_does():
+    (kernel,) = convgen.Conv(padding=1, threads=1)._kernels(
+        ["forward"], (1, 8, 9), (8, 8, 3), "float32"
+    )
+    arrays = [np.ones(size, np.float32) for size in (72, 192, 8, 72)]
+    pointers = kernel.pointers([array.ctypes.data for array in arrays])
+    scratch = np.empty(kernel.workspace, np.uint8)
+
+    def run():
+        (address,) = kernel.pointers([scratch.ctypes.data])
+        return kernel.function(kernel.problem, *pointers, address, scratch.size, 1)
+
+    assert run() == 0
+    saved = np.frombuffer(kernel.library.ffi.buffer(kernel._saved_plan), np.int64)
+    saved[saved == kernel.workspace] += 1
+    assert run() == kernel.library.constant("bad_workspace")
+    kernel.problem.algorithm = kernel.library.constant("direct")
+    assert run() == 0

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from itertools import combinations, product
 from operator import mul
 from typing import Any
@@ -90,6 +90,7 @@ def codelet(name: str, matrix: Any, adds: bool) -> Codelet:
     return Codelet(name, matrix.cols, tuple(values), tuple(map(_expression, rows)), adds)
 
 
+@cache
 def magnifications() -> dict[tuple[int, int], list[float]]:
     """For each (outputs, taps), the errors' growth along an axis of one, two or more positions."""
     return {
@@ -111,7 +112,8 @@ def _matrices(outputs: int, taps: int) -> dict[str, Any]:
     }
 
 
-def gains(roles: Sequence[str]) -> dict[tuple[int, int], list[list[float]]]:
+@cache
+def gains(roles: tuple[str, ...]) -> dict[tuple[int, int], list[list[float]]]:
     """For each (outputs, taps) and each of `roles`, how it scales the variance at each point."""
     table = {}
     for tile in product(OUTPUTS, TAPS):
@@ -122,7 +124,8 @@ def gains(roles: Sequence[str]) -> dict[tuple[int, int], list[list[float]]]:
     return table
 
 
-def codelets(roles: Sequence[str]) -> tuple[list[Codelet], dict[tuple[int, int], list[str]]]:
+@cache
+def codelets(roles: tuple[str, ...]) -> tuple[list[Codelet], dict[tuple[int, int], list[str]]]:
     """The distinct codelets, and for each (outputs, taps) the names of those that play `roles`."""
     distinct: dict[tuple[Any, bool], Codelet] = {}
     table: dict[tuple[int, int], list[str]] = {}

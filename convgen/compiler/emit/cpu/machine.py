@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from convgen.compiler.plan.isa import Isa
+from convgen.compiler.plan.isa import ISAS, Isa
+from convgen.compiler.plan.spec import Spec
 from convgen.runtime.names import DTYPE_SUFFIXES
 
 
@@ -116,3 +117,8 @@ class Machine:
         """The planar weight gradient's tiles, by rising row count."""
         columns = (9, 9, 6, 6) if self._roomy else (9, 5, 3, 3)
         return tuple(Tile(rows + 1, count) for rows, count in enumerate(columns))
+
+
+def machines_of(spec: Spec, dtype: str) -> list[Machine]:
+    """A library's machines for one element type, the fastest first."""
+    return [Machine(dtype, isa) for isa in ISAS.values() if isa.name in spec.isas]

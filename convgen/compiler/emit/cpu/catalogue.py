@@ -1,0 +1,81 @@
+"""The list of CPU kernels. Each is the file `templates/cpu/kernels/<family>/<stem>.h.j2`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from convgen.compiler.emit.cpu.machine import Machine
+from convgen.compiler.plan.spec import Spec
+
+#: Passes that share their kernels, by what they compute; see `Variant.result`.
+FAMILIES = {"gather": ("g", "x"), "weight": ("w", "bias")}
+
+_MAX_WINOGRAD_DIMS = 3
+_MAX_STRIP_TAPS = 49
+
+#: Whether a library needs a kernel. It may say no only if the kernel's `applies` never says yes.
+Needed = Callable[[Spec, Machine], bool]
+
+
+def _always(spec: Spec, machine: Machine) -> bool:
+    return True
+
+
+def _several_taps(spec: Spec, machine: Machine) -> bool:
+    return spec.kernel_size is None or math.prod(spec.kernel_size) > 1
+
+
+def _spreads_windows(spec: Spec, machine: Machine) -> bool:
+    return "x" in spec.results and _several_taps(spec, machine)
+
+
+def _long_windows(spec: Spec, machine: Machine) -> bool:
+    return "x" in spec.results and (spec.kernel_size is None or spec.kernel_size[-1] >= 4)
+
+
+def _few_taps(spec: Spec, machine: Machine) -> bool:
+    return math.prod(spec.kernel_size or ()) <= _MAX_STRIP_TAPS
+
+
+def _groups_fit(spec: Spec, machine: Machine) -> bool:
+    return machine.lanes >= 4 and _few_taps(spec, machine)
+
+
+def _winograd(spec: Spec, machine: Machine) -> bool:
+    wanted = spec.dims <= _MAX_WINOGRAD_DIMS and spec.algorithm != "direct"
+    return wanted and _several_taps(spec, machine)
+
+
+def _bias(spec: Spec, machine: Machine) -> bool:
+    return "bias" in spec.results
+
+
+#: The first of a family runs any problem. A new one goes last, which keeps `candidate` numbers.
+KERNELS: dict[str, dict[str, Needed]] = {
+    "gather": {
+        "dense": _always,
+        "planar": _always,
+        "patches": _spreads_windows,
+        "overlaps": _long_windows,
+        "depthwise": _always,
+        "stencil": _few_taps,
+        "grouped": _groups_fit,
+        "winograd": _winograd,
+    },
+    "weight": {
+        "bias": _bias,
+        "dense": _always,
+        "unfolded": _several_taps,
+        "planar": _always,
+        "depthwise": _always,
+        "stencil": _few_taps,
+        "grouped": _groups_fit,
+        "winograd": _winograd,
+    },
+}
+
+
+def needed(spec: Spec, family: str, machine: Machine) -> list[str]:
+    """The stems of the kernels that a library's planner may choose."""
+    return [stem for stem, is_needed in KERNELS[family].items() if is_needed(spec, machine)]

@@ -1,0 +1,63 @@
+"""Rendering the headers that some C text includes, and those that they include."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from convgen.compiler.emit.cpu import codelets, shuffles
+from convgen.compiler.emit.cpu.catalogue import FAMILIES, needed
+from convgen.compiler.emit.cpu.machine import Machine
+from convgen.compiler.emit.rendering import render
+from convgen.compiler.plan.spec import Spec
+
+INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
+
+
+class Headers:
+    """One machine's headers by their paths within `src/`. Only those in `micro/` depend on it."""
+
+    def __init__(self, spec: Spec, machine: Machine) -> None:
+        self.spec, self.machine = spec, machine
+        self._texts: dict[str, str] = {}
+
+    def __getitem__(self, path: str) -> str:
+        if path not in self._texts:
+            values = self._register_values() if path.startswith("micro/") else self._shared_values()
+            self._texts[path] = render(f"cpu/{path}.j2", self.spec, path=f"src/{path}", **values)
+        return self._texts[path]
+
+    def included_by(self, text: str) -> list[str]:
+        """Every header that a file in `src/` needs, each after those that it needs itself."""
+        return list(self._walk(text, "", set()))
+
+    def _walk(self, text: str, folder: str, seen: set[str]) -> Iterator[str]:
+        for name in INCLUDE.findall(text):
+            path = posixpath.normpath(posixpath.join(folder, name))
+            if path not in seen and "/" in path:  # the interface renders those at the top
+                seen.add(path)
+                yield from self._walk(self[path], posixpath.dirname(path), seen)
+                yield path
+
+    def _shared_values(self) -> dict[str, object]:
+        guards = any("winograd" in needed(self.spec, family, self.machine) for family in FAMILIES)
+        return {"guards": guards, "winograd": codelets}
+
+    def _register_values(self) -> dict[str, object]:
+        lanes, part = self.machine.lanes, 16 // self.machine.real_bytes
+        network, columns = shuffles.transposition(lanes, part)
+        patterns = shuffles.patterns(lanes, part)
+        return {
+            "machine": self.machine,
+            "patterns": patterns,
+            "network": network,
+            "columns": columns,
+        }
+
+
+def guarded(text: str, path: str, spec: Spec) -> str:
+    """A header with its include guard, which follows the comment at its head."""
+    macro = re.sub(r"\W", "_", f"{spec.name}_{path}").upper()
+    head, end, rest = text.partition("*/\n")
+    return f"{head}{end}#ifndef {macro}\n#define {macro}\n{rest}\n#endif\n"
