@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Container
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
@@ -15,8 +16,17 @@ from convgen.bench.layers import BenchError, Layer, Shape, family_of
 
 STANDARD = Path(__file__).with_name("layers.json")
 
+#: Families that run only when they are asked for, each from the file of its name.
+OPTIONAL_FAMILIES = ("cliffs",)
+
 _KEYS = (*(field.name for field in fields(Layer)), "output_size")
 _EXAMPLE = '[{"input": [8, 64, 56, 56], "weight": [64, 64, 3, 3], "padding": 1}]'
+
+
+def our_layers(families: Container[str]) -> list[Layer]:
+    """The standard layers, and those of the optional families that are among `families`."""
+    optional = [STANDARD.with_stem(family) for family in OPTIONAL_FAMILIES if family in families]
+    return [layer for path in (STANDARD, *optional) for layer in read_layers(path)]
 
 
 def read_layers(path: Path = STANDARD) -> list[Layer]:

@@ -13,11 +13,18 @@ MANY_THREADS = 32
 #: A layer that runs at this share of a limit of the machine has nothing left to gain.
 _NEAR_LIMIT = 0.85
 
-_BACKWARD = {"dense-3": 2.2, "dense": 1.3, "transposed": 1.5, "thin": 3.0, "depthwise": 5.0}
+_BACKWARD = {
+    "dense-3": 3.1,
+    "dense": 1.8,
+    "transposed": 2.0,
+    "thin": 4.0,
+    "depthwise": 8.0,
+    "cliffs": 1.0,
+}
 _FORWARD = dict.fromkeys(FAMILIES, 1.0) | {"dense-3": 1.8}
 _AVX2 = {"dense-3": 1.8, "dense": 0.95}
 _CUDA = {"dense-3": 1.0, "dense": 1.0, "transposed": 1.0, "depthwise": 2.0}
-_OTHER_DTYPES = {"float64": 2.0, "float16": 1.0, "bfloat16": 1.0}
+_OTHER_DTYPES = {"float64": 2.0, "float16": 1.0, "bfloat16": 1.3}
 _DOUBLE_BACKWARD_COST = 2.3
 _TWO_THREADS = 1.8
 _ANY_GEOMETRY_COST, _ANY_GEOMETRY_WORST_COST = 1.15, 2.0

@@ -34,7 +34,9 @@ def bench(
         list[str] | None,
         _option(_WHICH, "Only layers or models with this name, part of a name, or pattern."),
     ] = None,
-    family: Annotated[list[str] | None, _option(_WHICH, "Only layers of this family.")] = None,
+    family: Annotated[
+        list[str] | None, _option(_WHICH, "Only layers of this family; cliffs runs only if named.")
+    ] = None,
     random: Annotated[
         int | None, _option(_WHICH, "Draw this many plausible layers, and list the worst.", least=1)
     ] = None,
@@ -195,9 +197,10 @@ def _split(values: list[str] | None) -> list[str]:
 def _layers(
     file: Path | None, random: int | None, seed: int, names: list[str], families: list[str]
 ) -> "list[Layer]":
-    from convgen.bench.layer_files import STANDARD, read_layers
+    from convgen.bench.layer_files import our_layers, read_layers
     from convgen.bench.layers import select
     from convgen.bench.random_layers import draw_layers
 
-    layers = draw_layers(random, seed) if random else read_layers(file or STANDARD)
-    return select(layers, names, families)
+    if random:
+        return select(draw_layers(random, seed), names, families)
+    return select(read_layers(file) if file else our_layers(families), names, families)

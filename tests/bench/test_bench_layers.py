@@ -7,7 +7,7 @@ import pytest
 from support import Case, Reference
 
 import convgen
-from convgen.bench.layer_files import STANDARD, read_layers
+from convgen.bench.layer_files import STANDARD, our_layers, read_layers
 from convgen.bench.layers import FAMILIES, BenchError, family_of, select
 from convgen.bench.random_layers import draw_layers
 
@@ -190,6 +190,21 @@ def test_drawn_layers_are_seeded_and_of_every_kind():
     assert layers[:20] == draw_layers(20, seed=1) != draw_layers(20, seed=2)
     assert {layer.family for layer in layers} == set(FAMILIES)
     assert {layer.dims for layer in layers} == {1, 2, 3}
+
+
+def test_drawn_layers_are_as_untidy_as_real_ones():
+    layers = draw_layers(200, seed=1)
+    assert any(layer.input[0] == 1 and set(layer.output[2:]) == {1} for layer in layers)
+    assert any(1 in layer.input[2:] and set(layer.input[2:]) != {1} for layer in layers)
+    assert any(max(layer.weight[2:]) >= 128 for layer in layers)
+    assert any(layer.stride[0] >= 16 for layer in layers)
+    assert any(layer.input[1] >= 2048 for layer in layers)
+    assert any(layer.groups in (3, 5, 7, 13) for layer in layers)
+
+
+def test_the_cliffs_run_only_when_they_are_asked_for():
+    assert our_layers(["dense"]) == read_layers(STANDARD)
+    assert {layer.family for layer in our_layers(["cliffs"])} == {*FAMILIES, "cliffs"}
 
 
 @pytest.mark.parametrize("mode", ["zeros", "replicate"])

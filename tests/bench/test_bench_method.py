@@ -106,7 +106,7 @@ def test_families_are_geometric_means_beside_their_targets():
     layer = read_layers()[0]
     results = [Result(layer, "first", 1, 8, tasks=(64, 31)), Result(layer, "last", 2, 1)]
     figure = summary(results)["dense-3"]
-    assert (figure.value, figure.target, figure.met) == (pytest.approx(2), 2.2, False)
+    assert (figure.value, figure.target, figure.met) == (pytest.approx(2), 3.1, False)
     assert summary(results, isa="avx2")["dense-3"].met
     assert summary(results, against="backward")["dense-3"].value == pytest.approx(0.5)
     assert summary(results, against="one-thread", threads=2)["dense-3"].target == 1.8
