@@ -6,7 +6,7 @@ stock kernel, which either raises its own error or turns out to do something tha
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
@@ -26,6 +26,7 @@ from convgen.runtime.tensors import TENSOR_HOST, dtype_name
 from convgen.torch import _internals
 from convgen.torch._internals import Geometry
 from convgen.torch._report import Tally, tally, warn_once
+from convgen.torch._setting import Setting, pytorch_is_faster
 
 _MOST_DIMS = 3
 
@@ -46,6 +47,18 @@ class Counted(NamedTuple):
         return results
 
 
+class Left(NamedTuple):
+    """A call with passes that PyTorch runs by choice, and our plan for the `rest` of them."""
+
+    tallies: tuple[Tally, ...]
+    rest: Counted | None
+
+    def note(self, output: Tensor) -> None:
+        """Count PyTorch's passes."""
+        for count in self.tallies:
+            count.calls += 1
+
+
 @dataclass(frozen=True)
 class Fallback:
     """A call that PyTorch runs. An empty problem has no `operations`, and so passes quietly."""
@@ -55,6 +68,7 @@ class Fallback:
     input_shape: Shape = ()
     cause: str = ""
     reason: str = ""
+    rest: None = None
 
     def note(self, output: Tensor) -> None:
         """Count and warn. This comes after PyTorch has run, since a mistake is no fallback."""
@@ -74,8 +88,8 @@ _unbuildable: dict[tuple[int, str, frozenset[str]], str] = {}
 
 
 def plan_for(
-    grads: tuple[str | None, ...], tensors: Sequence[Any], geometry: Sequence[Any], algorithm: str
-) -> Counted | Fallback:
+    grads: tuple[str | None, ...], tensors: Sequence[Any], geometry: Sequence[Any], setting: Setting
+) -> Counted | Left | Fallback:
     """The plan that computes `grads`, in which `None` is a masked result.
 
     `tensors` are the input, the weight, and then the bias if `grads` is `FORWARD`, else
@@ -85,12 +99,12 @@ def plan_for(
     layer = (tuple(stride), tuple(padding), tuple(dilation), transposed, tuple(extra), groups)
     threads, (x, w, other) = torch.get_num_threads(), tensors
     slot = plans.slot(
-        (grads, layer, algorithm, threads, _internals.uses_onednn()),
+        (grads, layer, setting, threads, _internals.uses_onednn()),
         (x.shape, x.stride(), x.dtype, w.shape, w.stride(), w.dtype),
         None if other is None else (other.shape, other.stride(), other.dtype),
     )
     if not slot:
-        slot.append(_decide(grads, tensors, Geometry(*layer), algorithm, threads))
+        slot.append(_decide(grads, tensors, Geometry(*layer), setting, threads))
     return slot[0]  # type: ignore[no-any-return]
 
 
@@ -98,29 +112,64 @@ def _decide(
     grads: tuple[str | None, ...],
     tensors: Sequence[Any],
     geometry: Geometry,
-    algorithm: str,
+    setting: Setting,
     threads: int,
-) -> Counted | Fallback:
+) -> Counted | Left | Fallback:
     input, weight, _ = tensors
     if not (input.numel() and weight.numel()):
         return Fallback()
-    layer = _describe(tuple(weight.shape), dtype_name(weight), geometry)
-    names = tuple(variant_name(grad, False) for grad in grads if grad)
+    dtype, shape = dtype_name(weight), tuple(input.shape)
+    layer = _describe(tuple(weight.shape), dtype, geometry)
+    left = {grad: why for grad in grads if grad and (why := setting.exclusion(grad, dtype))}
+    plan = None
     try:
-        plan = _plan(grads, tensors, geometry, _conv(geometry, algorithm, threads))
+        if not left or any(_without(grads, left)):
+            conv = _conv(geometry, setting.algorithm, threads)
+            problem = _problem(conv, tensors, grads == FORWARD)
+            for grad in filter(None, _without(grads, left) if setting.algorithm == "auto" else ()):
+                if why := pytorch_is_faster(problem, grad, dtype):
+                    left[grad] = why
+            if not left or any(_without(grads, left)):
+                plan = _plan(_without(grads, left), tensors, geometry, conv, problem)
     except (ValueError, TypeError, RuntimeError, OSError, ImportError) as error:
         reason = str(error).partition("\n")[0]
-        return Fallback(names, layer, tuple(input.shape), type(error).__name__, reason)
-    steps = [cast(Real, result.addends[0].step) for result in plan.results if result]
-    tallies = (
-        tally(layer, name, tuple(input.shape), kernel=step.kernel.name)
-        for name, step in zip(names, steps, strict=True)
+        return Fallback(_names(grads), layer, shape, type(error).__name__, reason)
+    ours = None
+    if plan is not None:
+        steps = [cast(Real, result.addends[0].step) for result in plan.results if result]
+        passes = zip(_names(_without(grads, left)), steps, strict=True)
+        ours = Counted(plan, tuple(tally(layer, n, shape, kernel=s.kernel.name) for n, s in passes))
+        if not left:
+            return ours
+    reasons = zip(_names(tuple(left)), left.values(), strict=True)
+    return Left(tuple(tally(layer, name, shape, left=why) for name, why in reasons), ours)
+
+
+def _without(grads: tuple[str | None, ...], left: Container[str | None]) -> tuple[str | None, ...]:
+    return tuple(None if grad in left else grad for grad in grads)
+
+
+def _names(grads: tuple[str | None, ...]) -> tuple[str, ...]:
+    return tuple(variant_name(grad, False) for grad in grads if grad)
+
+
+def _problem(conv: convgen.Conv, tensors: Sequence[Any], forward: bool) -> Problem:
+    input, weight, other = tensors
+    output = None if forward else tuple(other.shape)
+    problem = resolve(
+        conv._layer, tuple(input.shape), tuple(weight.shape), grad_output_shape=output
     )
-    return Counted(plan, tuple(tallies))
+    if not problem.batched or problem.dims > _MOST_DIMS:
+        raise ValueError(f"PyTorch's operators take a batch and up to {_MOST_DIMS} spatial axes")
+    return problem
 
 
 def _plan(
-    grads: tuple[str | None, ...], tensors: Sequence[Any], geometry: Geometry, conv: convgen.Conv
+    grads: tuple[str | None, ...],
+    tensors: Sequence[Any],
+    geometry: Geometry,
+    conv: convgen.Conv,
+    problem: Problem,
 ) -> plans.CallPlan:
     forward = grads == FORWARD
     input, weight, other = tensors
@@ -128,11 +177,6 @@ def _plan(
     dtype = _dtype(tensors)
     names = ("input", "weight", "bias" if forward else "grad_output")
     forms = {n: TENSOR_HOST.form(t) for n, t in zip(names, tensors, strict=True) if t is not None}
-    output = None if forward else forms["grad_output"].shape
-    shapes = (forms["input"].shape, forms["weight"].shape)
-    problem = resolve(conv._layer, *shapes, grad_output_shape=output)
-    if not problem.batched or problem.dims > _MOST_DIMS:
-        raise ValueError(f"PyTorch's operators take a batch and up to {_MOST_DIMS} spatial axes")
     _build(conv, problem, dtype, grads, training=weight.requires_grad and torch.is_grad_enabled())
     last = order != torch.contiguous_format
     planner = CallPlanner(conv._source, conv._layer, TENSOR_HOST, names, forms, last, problem)

@@ -12,7 +12,8 @@ from typing import Any
 class Entry:
     """One pass of the layers that share a description. `input_shape` is the latest one planned.
 
-    Either `kernel` ran it, or PyTorch did for the reason in `fallback`.
+    Either `kernel` ran it, or PyTorch did: of necessity for the reason in `fallback`, or by choice
+    for that in `left`.
     """
 
     layer: str
@@ -21,6 +22,7 @@ class Entry:
     calls: int
     kernel: str | None
     fallback: str | None
+    left: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Report(Sequence[Entry]):
 
     @property
     def fallbacks(self) -> tuple[Entry, ...]:
-        """The entries that PyTorch ran."""
+        """The entries that PyTorch had to run."""
         return tuple(entry for entry in self.entries if entry.fallback)
 
     def __getitem__(self, index: Any) -> Any:
@@ -46,6 +48,8 @@ class Report(Sequence[Entry]):
         layers: dict[str, list[str]] = {}
         for entry in self.entries:
             outcome = entry.kernel or f"fell back to PyTorch: {entry.fallback}"
+            if entry.left:
+                outcome = f"left to PyTorch: {entry.left}"
             calls = f"{entry.calls} call{'s' * (entry.calls > 1)}"
             line = f"  {entry.operation:11} {calls:>11}  {outcome}, input {entry.input_shape}"
             layers.setdefault(entry.layer, []).append(line)
@@ -61,7 +65,7 @@ class Tally:
 
 
 # The input's shape is no part of the key, so inputs of ever new sizes do not make this grow.
-_tallies: dict[tuple[str, str, str | None, str | None], Tally] = {}
+_tallies: dict[tuple[str, str, str | None, str | None, str | None], Tally] = {}
 _warned: set[str] = set()
 
 
@@ -72,9 +76,10 @@ def tally(
     *,
     kernel: str | None = None,
     fallback: str | None = None,
+    left: str | None = None,
 ) -> Tally:
     """The count for one pass of a layer."""
-    found = _tallies.setdefault((layer, operation, kernel, fallback), Tally())
+    found = _tallies.setdefault((layer, operation, kernel, fallback, left), Tally())
     found.input_shape = input_shape
     return found
 
@@ -99,11 +104,9 @@ def report(*, clear: bool = False) -> Report:
     [('forward', 1)]
     """
     entries = []
-    for (layer, operation, kernel, fallback), count in list(_tallies.items()):
+    for (layer, operation, *outcome), count in list(_tallies.items()):
         if count.calls:
-            entries.append(
-                Entry(layer, operation, count.input_shape, count.calls, kernel, fallback)
-            )
+            entries.append(Entry(layer, operation, count.input_shape, count.calls, *outcome))
         if clear:
             count.calls = 0
     if clear:

@@ -11,38 +11,38 @@ from typing import Any
 
 import torch
 
-import convgen
 from convgen.torch import _internals
 from convgen.torch._overrides import Overrides
 from convgen.torch._report import warn_once
+from convgen.torch._setting import Dtypes, Passes, Setting
 
 
 class _Switch:
     """The one registration that a process has with PyTorch's dispatcher."""
 
     def __init__(self) -> None:
-        self.algorithm: str | None = None
+        self.setting: Setting | None = None
         self.lock = threading.Lock()
         self._library: Any = None
         self._overrides: Overrides | None = None
         # Removing a kernel frees it, even while a call in another thread is waiting to enter it.
         self._recent_kernels: deque[Callable[..., Any]] = deque(maxlen=1024)
 
-    def set(self, algorithm: str | None) -> str | None:
-        """Switch to an algorithm, or off with `None`. Returns the previous setting."""
+    def set(self, setting: Setting | None) -> Setting | None:
+        """Switch to a setting, or off with `None`. Returns the previous one."""
         with self.lock:
-            previous = self.algorithm
-            if algorithm is not None:
-                self._register(algorithm)
+            previous = self.setting
+            if setting is not None:
+                self._register(setting)
             elif previous is not None:
                 self._library._destroy()
-            self.algorithm = algorithm
+            self.setting = setting
             return previous
 
-    def _register(self, algorithm: str) -> None:
+    def _register(self, setting: Setting) -> None:
         overrides = self._overrides = self._overrides or Overrides()
-        overrides.algorithm = algorithm
-        if self.algorithm is not None:
+        overrides.setting = setting
+        if self.setting is not None:
             return
         self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
         for operator, key, kernel in overrides.kernels():
@@ -54,8 +54,7 @@ _switch = _Switch()
 os.register_at_fork(after_in_child=lambda: setattr(_switch, "lock", threading.Lock()))
 
 
-def _turn_on(algorithm: str) -> str | None:
-    convgen.Conv(algorithm=algorithm)  # names a wrong one now, and not in the first layer
+def _turn_on(setting: Setting) -> Setting | None:
     if difference := _internals.difference():
         warn_once(
             "internals",
@@ -63,21 +62,24 @@ def _turn_on(algorithm: str) -> str | None:
             f"PyTorch {torch.__version__} differ from those that it knows: {difference}",
         )
         return None
-    return _switch.set(algorithm)
+    return _switch.set(setting)
 
 
-def enable(algorithm: str = "auto") -> None:
+def enable(algorithm: str = "auto", *, dtypes: Dtypes = None, passes: Passes = None) -> None:
     """Send every CPU convolution of this process through convgen, forward and backward.
 
-    `algorithm` is as in `convgen.Conv`. The switch holds for all threads.
+    `algorithm` is as in `convgen.Conv`. `dtypes` and `passes` narrow the switch to one or several
+    of each, and PyTorch keeps the rest. The passes are "forward", "input", "weight" (with the
+    bias) and "backward" (all gradients). The switch holds for all threads.
 
     >>> import convgen.torch
     >>> convgen.torch.enable()
     >>> convgen.torch.is_enabled()
     True
+    >>> convgen.torch.enable(dtypes="float32", passes="backward")
     >>> convgen.torch.disable()
     """
-    _turn_on(algorithm)
+    _turn_on(Setting.of(algorithm, dtypes, passes))
 
 
 def disable() -> None:
@@ -87,10 +89,12 @@ def disable() -> None:
 
 def is_enabled() -> bool:
     """Whether the switch is on. See `enable`."""
-    return _switch.algorithm is not None
+    return _switch.setting is not None
 
 
-def enabled(algorithm: str = "auto") -> _GeneratorContextManager[None]:
+def enabled(
+    algorithm: str = "auto", *, dtypes: Dtypes = None, passes: Passes = None
+) -> _GeneratorContextManager[None]:
     """`enable` for a block or a decorated function, then the previous setting again.
 
     A pass runs on whichever side the switch is on at that time, so keep `backward` inside.
@@ -101,12 +105,12 @@ def enabled(algorithm: str = "auto") -> _GeneratorContextManager[None]:
     """
     if callable(algorithm):  # the decorated function would silently never run
         raise TypeError(f"algorithm={algorithm!r} must be a name: to decorate, write @enabled()")
-    return _while_on(algorithm)
+    return _while_on(Setting.of(algorithm, dtypes, passes))
 
 
 @contextmanager
-def _while_on(algorithm: str) -> Iterator[None]:
-    previous = _turn_on(algorithm)
+def _while_on(setting: Setting) -> Iterator[None]:
+    previous = _turn_on(setting)
     try:
         yield
     finally:
