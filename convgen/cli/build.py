@@ -76,6 +76,9 @@ def build(
     emulate: Annotated[
         bool, typer.Option("--emulate", help="Build the CUDA kernels to run on the CPU, checked.")
     ] = False,
+    tf32: Annotated[
+        bool, typer.Option("--tf32", help="Round float32 operands to TF32, for tensor cores.")
+    ] = False,
 ) -> None:
     """Generate a Python package and C library of convolution passes."""
     from convgen.compiler import modules
@@ -85,7 +88,7 @@ def build(
         raise ValueError(f"--dims is {dims}; it must be from 1 to {MAX_DIMS}")
     if not out:
         raise ValueError("--out is empty; give a folder, such as generated or .")
-    _check_target(target, algorithm, isa=isa, arch=arch, emulate=emulate)
+    _check_target(target, algorithm, isa=isa, arch=arch, emulate=emulate, tf32=tf32)
     if algorithm == "winograd" and (target != "cpu" or dims > _MAX_WINOGRAD_DIMS):
         raise ValueError(
             f"--algorithm winograd needs --target cpu and --dims 1 to {_MAX_WINOGRAD_DIMS}"
@@ -105,7 +108,10 @@ def build(
         archs=() if on_cpu else _archs(arch),
         openmp=on_cpu and not no_openmp,
         emulate=emulate,
+        tf32=tf32,
     )
+    if tf32 and "float32" not in spec.kernel_dtypes:
+        raise ValueError(f"--tf32 is for float32 and complex64, but --dtype is {spec.dtypes[0]}")
     folder = modules.destination(spec.name, Path(os.path.expanduser(out)))
 
     start = time.monotonic()
@@ -123,7 +129,7 @@ def _check_target(target: str, algorithm: str, **flags: object) -> None:
     ):
         if value not in allowed:
             raise ValueError(f"{flag} is {value!r}; choose from {', '.join(allowed)}")
-    for flag, needs in (("isa", "cpu"), ("arch", "cuda"), ("emulate", "cuda")):
+    for flag, needs in (("isa", "cpu"), ("arch", "cuda"), ("emulate", "cuda"), ("tf32", "cuda")):
         if flags[flag] and target != needs:
             raise ValueError(f"--{flag} needs --target {needs}, but the target is {target}")
 

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import typer
 
 from convgen.cli.values import choices
-from convgen.runtime.names import DTYPE_SUFFIXES
 
 _RANKS = ("1", "2", "3")
 
@@ -27,7 +26,7 @@ def check_gpu(
         list[str] | None, _several("NAME", "build, kernels, tests, timing, sanitizer, profile.")
     ] = None,
     dims: Annotated[list[str] | None, _several("N", "1, 2 or 3 axes.")] = None,
-    dtype: Annotated[list[str] | None, _several("TYPE", "Real dtypes.")] = None,
+    dtype: Annotated[list[str] | None, _several("TYPE", "Real dtypes, or tf32.")] = None,
     only: Annotated[
         str, typer.Option(metavar="REGEX", help="Only cases whose names hold a match.")
     ] = "",
@@ -52,7 +51,7 @@ def check_gpu(
     The exit status is 1 if a case went wrong, and otherwise 3 if time ran out before some.
     """
     from convgen.bench.layer_files import read_layers
-    from convgen.gpu_check import machines, stages, summary
+    from convgen.gpu_check import cases, machines, stages, summary
     from convgen.gpu_check.journal import FAULTS, Journal
 
     if find_spec("torch") is None:
@@ -69,7 +68,7 @@ def check_gpu(
     check = stages.Check(
         machines.Emulator() if emulate else machines.Gpu(),
         [int(rank) for rank in choices(dims, _RANKS, "--dims") or _RANKS],
-        choices(dtype, DTYPE_SUFFIXES, "--dtype") or tuple(DTYPE_SUFFIXES),
+        choices(dtype, cases.DTYPES, "--dtype") or cases.DTYPES,
         timed,
         pattern,
         tests,

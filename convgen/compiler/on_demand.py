@@ -19,15 +19,17 @@ _FAMILIES = {"g": "data", "x": "data", "w": "weight", "bias": "weight"}
 
 
 @cache
-def spec_for(target: str, dims: int, dtype: str, variant: Variant) -> Spec:
+def spec_for(target: str, dims: int, dtype: str, variant: Variant, tf32: bool = False) -> Spec:
     """The library that holds a pass. It suits any geometry, so new layers compile nothing."""
     family, real = _FAMILIES[variant.result], REAL_DTYPES[dtype]
+    tf32 = tf32 and (target, real) == ("cuda", "float32")
     return Spec(
-        f"conv{dims}d_{target}_{family}_{DTYPE_SUFFIXES[real]}",
+        f"conv{dims}d_{target}_{family}_{'tf32' if tf32 else DTYPE_SUFFIXES[real]}",
         dims,
         target,
         (real,),
         tuple(other for other in ALL_VARIANTS if _FAMILIES[other.result] == family),
+        tf32=tf32,
     )
 
 
@@ -47,10 +49,18 @@ class OnDemand(Source):
         return replace(spec, archs=_gpu_archs()) if spec.target == "cuda" else spec
 
     def libraries(
-        self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
+        self,
+        target: str,
+        dims: int,
+        dtype: str,
+        transposed: bool,
+        grads: Sequence[str],
+        tf32: bool = False,
     ) -> Mapping[str, Library]:
         """The library of each of `grads`. Those that are missing are built side by side."""
-        specs = {grad: spec_for(target, dims, dtype, Variant(grad, transposed)) for grad in grads}
+        specs = {
+            grad: spec_for(target, dims, dtype, Variant(grad, transposed), tf32) for grad in grads
+        }
         missing = {spec.name: spec for spec in specs.values() if spec.name not in self._loaded}
         if missing:
             # Threads that race here meet in the cache, as processes do.

@@ -14,11 +14,15 @@ from convgen.bench.results import ORDERS
 from convgen.compiler.plan.spec import GRADS
 from convgen.gpu_check.journal import Record
 from convgen.gpu_check.machines import Gpu
+from convgen.runtime.names import DTYPE_SUFFIXES
 
 if TYPE_CHECKING:
     from convgen.gpu_check.trials import Trial
 
 PRODUCTS = ("forward", "input", "weight")
+
+#: What is checked: the real dtypes, and float32 rounded to TF32.
+DTYPES = (*DTYPE_SUFFIXES, "tf32")
 
 #: Small layers that between them reach every kernel, over several tiles.
 _PROBES = Path(__file__).with_name("probes.json")
@@ -32,6 +36,11 @@ _SUPPORT = {
     "sum_channels": ("dense", "bias"),
     "add_parts": ("depthwise", "bias"),
 }
+
+
+def stored(dtype: str) -> str:
+    """The dtype of the arrays, for one of `DTYPES`."""
+    return "float32" if dtype == "tf32" else dtype
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,8 @@ class Build:
     def run(self) -> Record:
         """How long that took."""
         start = time.perf_counter()
-        self.machine.conv_class._source.libraries("cuda", self.dims, self.dtype, False, GRADS)
+        kind = ("cuda", self.dims, stored(self.dtype), False)
+        self.machine.conv_class._source.libraries(*kind, GRADS, self.dtype == "tf32")
         return {"seconds": time.perf_counter() - start}
 
 

@@ -66,8 +66,11 @@ def _launches(check: Check, prefix: str = "") -> list[Case]:
     return check.chosen(
         cases.Launch(check.machine, dims, dtype, kernel.name, prefix)
         for dtype, dims in product(check.dtypes, check.dims)
-        for unit in catalogue(Spec("all", dims, "cuda"), dtype).units.values()
+        for unit in catalogue(
+            Spec("all", dims, "cuda", tf32=dtype == "tf32"), cases.stored(dtype)
+        ).units.values()
         for kernel in unit
+        if dtype != "tf32" or kernel.name.startswith("dense")  # the others are float32's
     )
 
 
@@ -102,11 +105,12 @@ def _tests(check: Check, seconds: float, report: Report) -> None:
 
 def _passes(check: Check, kind: type[cases.Pass], layers: Sequence[Layer]) -> list[Case]:
     # float16 stands for bfloat16, whose kernels are the same, and few cards are made for float64.
-    dtypes = [dtype for dtype in check.dtypes if dtype in ("float32", "float16")] or check.dtypes
+    dtypes = [dtype for dtype in check.dtypes if dtype not in ("bfloat16", "float64")]
+    dtypes = dtypes or list(check.dtypes)
     return check.chosen(
         kind(check.machine, layer, order, dtype, grad)
         for dtype, layer, order, grad in product(dtypes, layers, ORDERS, cases.PRODUCTS)
-        if layer.dims in check.dims
+        if layer.dims in check.dims and (dtype != "tf32" or layer.weight[1] > 1)
     )
 
 

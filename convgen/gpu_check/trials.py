@@ -12,7 +12,11 @@ from convgen.bench import checks, peer
 from convgen.bench.layers import Layer
 from convgen.bench.passes import Operands
 from convgen.bench.timing import Call
+from convgen.gpu_check.cases import stored
 from convgen.gpu_check.machines import Gpu
+
+#: TF32's bound is on the sum of the terms' magnitudes. Random operands keep it on the largest sum.
+_BOUNDS = checks.BOUNDS | {"tf32": 1e-5 + 2**-10}
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Trial:
         self._result.fill_(float("nan"))
         self.ours(candidate)()
         error = float((self._result.to(reference_device) - exact).abs().max() / exact.abs().max())
-        if not error <= checks.BOUNDS[self.dtype]:
+        if not error <= _BOUNDS[self.dtype]:
             raise ArithmeticError(
                 f"{self.kernel(candidate)} has an error of {error:.3g} in the {self.grad} pass of "
                 f"{self.layer}, channels-{self.order}"
@@ -98,13 +102,14 @@ class Trial:
         return self._random(shapes.get(self.grad, layer.output[1:2]))
 
     def _random(self, shape: tuple[int, ...]) -> Any:
-        make = partial(torch.randn, dtype=getattr(torch, self.dtype), device=self.machine.device)
+        dtype = getattr(torch, stored(self.dtype))
+        make = partial(torch.randn, dtype=dtype, device=self.machine.device)
         if self.order == "first" or len(shape) == 1:
             return make(shape)
         return make((shape[0], *shape[2:], shape[1])).movedim(-1, 1)
 
     def _conv(self, candidate: int) -> Any:
-        conv = self.machine.conv_class(**self.layer.arguments)
+        conv = self.machine.conv_class(**self.layer.arguments, tf32=self.dtype == "tf32")
         conv._layer = conv._layer._replace(candidate=candidate)
         return conv
 
@@ -114,5 +119,5 @@ class Trial:
         # An array that is in both orders at once counts as channels-first, as it does in a call.
         lasts = (not tensor.is_contiguous() for tensor in vars(self._operands).values())
         orders = dict(zip(("input_last", "weight_last", "output_last"), lasts, strict=False))
-        shapes = (self.layer.input, self.layer.weight)
-        return conv._kernels([self.grad], *shapes, self.dtype, device=device, **orders)[0].plan()
+        layer = (self.layer.input, self.layer.weight, stored(self.dtype))
+        return conv._kernels([self.grad], *layer, device=device, **orders)[0].plan()

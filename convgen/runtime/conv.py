@@ -99,6 +99,8 @@ class Conv:
         padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular", at any width.
         algorithm: "auto", "direct", "winograd", or with convgen itself "tune".
         threads: how many threads a call uses. With None, OpenMP decides.
+        tf32: whether a GPU may round float32 operands to TF32, for its tensor cores. With None it
+            may only in a module that was built with --tf32.
 
     Each pass takes `workspace`, scratch memory for GPU arrays whose library has no allocator.
 
@@ -119,6 +121,7 @@ class Conv:
     padding_mode = _Option[str]()
     algorithm = _Option[str]()
     threads = _Option[int | None]()
+    tf32 = _Option[bool | None]()
 
     def __init__(
         self,
@@ -132,9 +135,10 @@ class Conv:
         padding_mode: str = "zeros",
         algorithm: str = "auto",
         threads: int | None = None,
+        tf32: bool | None = None,
     ) -> None:
         geometry = (stride, padding, dilation, groups, transposed, output_padding, padding_mode)
-        self._layer = layers.checked(*geometry, algorithm, threads)
+        self._layer = layers.checked(*geometry, algorithm, threads, tf32=tf32)
         self._source.check(self._layer)
 
     def __repr__(self) -> str:
@@ -365,7 +369,8 @@ class Conv:
         """
         layer, source = self._layer, self._source
         problem = resolve(layer, input_shape, weight_shape, output_size=output_size)
-        libraries = source.libraries(device.target, problem.dims, dtype, layer.transposed, grads)
+        kind = (device.target, problem.dims, dtype, layer.transposed)
+        libraries = source.libraries(*kind, grads, bool(layer.tf32))
         kernels = []
         for grad in grads:
             request = planner.request(layer, problem, grad, dtype, **options)

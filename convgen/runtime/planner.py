@@ -214,7 +214,8 @@ class CallPlanner:
         """Get the libraries of `grads` together, so that they are built side by side."""
         problem = self._problem
         kind = (self._device.target, problem.dims, name_of(self._dtype), problem.transposed)
-        self._libraries: Mapping[str, Library] = self._source.libraries(*kind, grads)
+        tf32 = bool(self._layer.tf32)
+        self._libraries: Mapping[str, Library] = self._source.libraries(*kind, grads, tf32)
 
     def _addend(
         self, grad: str, names: Sequence[str | None], layout: Layout, **options: bool

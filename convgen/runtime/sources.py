@@ -38,9 +38,15 @@ class Source(ABC):
 
     @abstractmethod
     def libraries(
-        self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
+        self,
+        target: str,
+        dims: int,
+        dtype: str,
+        transposed: bool,
+        grads: Sequence[str],
+        tf32: bool = False,
     ) -> Mapping[str, Library]:
-        """The library that holds each of `grads`. `dtype` may be complex."""
+        """The library that holds each of `grads`. `dtype` may be complex. `tf32` allows TF32."""
 
     def check(self, layer: Layer) -> None:  # noqa: B027
         """Refuse a new layer that no library here could run."""
@@ -65,7 +71,12 @@ class Bundled(Source):
         self.library = Library(folder)
 
     def check(self, layer: Layer) -> None:
-        """Refuse "tune", which needs convgen."""
+        """Refuse "tune", which needs convgen, and full precision where there is only TF32."""
+        if layer.tf32 is False and self.library.manifest.get("tf32"):
+            raise ValueError(
+                f"{self.library.name} was built with --tf32, but this layer has tf32=False: "
+                "build it without"
+            )
         if layer.algorithm == "tune":
             raise ValueError(
                 f"algorithm='tune' needs convgen.Conv: {self.library.name} takes "
@@ -73,7 +84,13 @@ class Bundled(Source):
             )
 
     def libraries(
-        self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
+        self,
+        target: str,
+        dims: int,
+        dtype: str,
+        transposed: bool,
+        grads: Sequence[str],
+        tf32: bool = False,
     ) -> Mapping[str, Library]:
         """The module's library, if it was built for all this."""
         library, manifest = self.library, self.library.manifest

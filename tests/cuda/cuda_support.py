@@ -15,9 +15,9 @@ from convgen.runtime.names import REAL_DTYPES
 
 
 @cache
-def library(dims, dtype, arch):
+def library(dims, dtype, arch, tf32=False):
     """Every pass of one rank and real dtype, emulating `arch`."""
-    spec = Spec("cuda_test", dims, "cuda", (dtype,), archs=(arch,), emulate=True)
+    spec = Spec("cuda_test", dims, "cuda", (dtype,), archs=(arch,), emulate=True, tf32=tf32)
     return stages.load([spec])[0]
 
 
@@ -27,10 +27,10 @@ class Libraries(sources.Source):
     def __init__(self, arch, emulate):
         self.arch, self.emulate = arch, emulate
 
-    def libraries(self, target, dims, dtype, transposed, grads):
+    def libraries(self, target, dims, dtype, transposed, grads, tf32=False):
         if self.arch is None:
-            return convgen.Conv._source.libraries("cuda", dims, dtype, transposed, grads)
-        return dict.fromkeys(grads, library(dims, REAL_DTYPES[dtype], self.arch))
+            return convgen.Conv._source.libraries("cuda", dims, dtype, transposed, grads, tf32)
+        return dict.fromkeys(grads, library(dims, REAL_DTYPES[dtype], self.arch, tf32))
 
     def device(self, values, workspace):
         return gpu.device(values, workspace, self.emulate)

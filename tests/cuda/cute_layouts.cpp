@@ -39,6 +39,7 @@ int main()
     print_mma<cute::SM75_16x8x8_F32F16F16F32_TN>("k8 float16");
     print_mma<cute::SM80_16x8x16_F32F16F16F32_TN>("k16 float16");
     print_mma<cute::SM80_16x8x16_F32BF16BF16F32_TN>("k16 bfloat16");
+    print_mma<cute::SM80_16x8x8_F32TF32TF32F32_TN>("k8 float32");
     print_ldmatrix<cute::SM75_U32x4_LDSM_N>("plain", false);
     print_ldmatrix<cute::SM75_U16x8_LDSM_T>("transposed", true);
     std::printf("}\n");

@@ -1,6 +1,6 @@
 /* Small kernels with one bug each, and the emulator's warp instructions, callable from Python. */
-#include "launcher/product.h"
-#include "launcher/queue.h"
+#include "launch/queue.h"
+#include "plan/product.h"
 
 using namespace planted_cuda;
 
@@ -168,21 +168,24 @@ struct Fragments {
 static __global__ void multiply(const Fragments __grid_constant__ p)
 {
     uint32_t a[4], b[2];
-    float c[4] = {};
+    float c[4];
+    for (int i = 0; i < 4; i++) c[i] = p.c[4 * threadIdx.x + i];
     for (int i = 0; i < 4; i++)
         a[i] = p.a[4 * threadIdx.x + i], b[i / 2] = p.b[2 * threadIdx.x + i / 2];
     if (p.kind == 0)
         mma_16x8x8(Half{}, c, a, b);
     else if (p.kind == 1)
         mma_16x8x16(Half{}, c, a, b);
-    else
+    else if (p.kind == 2)
         mma_16x8x16(Bfloat{}, c, a, b);
+    else
+        mma_16x8x8(float{}, c, a, b);
     for (int i = 0; i < 4; i++) p.c[4 * threadIdx.x + i] = c[i];
 }
 
 EXPORT const char *run_mma(int kind, const uint32_t *a, const uint32_t *b, float *c)
 {
-    declare_array(a, 32 * 16), declare_array(b, 32 * 8), declare_result(c, 32 * 16, false);
+    declare_array(a, 32 * 16), declare_array(b, 32 * 8), declare_result(c, 32 * 16, true);
     return run<Fragments>({multiply, "multiply", "", 32, 0}, 1, 1, {a, b, c, kind});
 }
 

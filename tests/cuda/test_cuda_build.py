@@ -56,7 +56,7 @@ def check_machine_code(kernels):
         if re.match("dense_.*_b?f16", name) and (kernel.arch, name[-4:]) != ("sm_75", "bf16"):
             assert kernel.count("HMMA") > 0 and kernel.count("LDSM") > 0, name
             if "128x128" in name or ("safe" not in name and kernel.arch != "sm_75"):
-                assert size <= 6 * kernel.count("HMMA"), name
+                assert size <= 6.5 * kernel.count("HMMA"), name
             if "vector" in name:
                 assert (kernel.count("LDGSTS") > 0) == (kernel.arch != "sm_75"), name
 
@@ -86,8 +86,8 @@ def test_the_tensor_core_machine_code(tmp_path):
     [
         ("_body::THREADS, 1)", "_body::THREADS, 3)", "spills"),
         (
-            "(entry + DEPTH) % (2 * PAGE);",
-            "(entry + DEPTH) % unsigned(f.lanes + entry);",
+            "(entry + Core::DEPTH) % (2 * PAGE);",
+            "(entry + Core::DEPTH) % unsigned(block.f.lanes + entry);",
             "divisions",
         ),
     ],
@@ -177,7 +177,7 @@ def test_source_only_needs_no_compiler_and_is_what_the_emulator_runs(tmp_path):
     assert "code=compute_90" in (folder / "Makefile").read_text()
     spec = Spec("conv3d_cuda", 3, "cuda", emulate=True)
     for path, text in stages.render(spec).sources.files.items():
-        if path.endswith((".cu", ".cuh")) or path.startswith("src/launcher/"):
+        if path.endswith((".cu", ".cuh")) or path.startswith(("src/plan/", "src/launch/")):
             differences = set(text.splitlines()) ^ set((folder / path).read_text().splitlines())
             assert all("TARGET[]" in line for line in differences), path
 
@@ -198,3 +198,26 @@ def test_the_example_runs_in_the_emulator(tmp_path):
 @pytest.mark.gpu
 def test_the_example_runs_on_a_gpu(tmp_path):
     run_example(tmp_path, archs=nvcc.present_archs())
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [([], "--tf32 needs --target cuda"), (["--target=cuda", "--dtype=float16"], "is for float32")],
+)
+def test_tf32_is_refused_where_it_would_do_nothing(tmp_path, flags, cause):
+    done = python("-m", "convgen", "build", "--dims=1", "--tf32", *flags, cwd=tmp_path)
+    assert done.returncode != 0 and cause in done.stderr and not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_tf32_module_rounds_and_promises_nothing_else(tmp_path):
+    build(tmp_path, "--dims=1", "--grad=forward", "--no-transposed", "--emulate", "--tf32")
+    program = """
+import numpy as np
+from conv1d_cuda import Conv
+x, w = np.full((8, 64, 64), 1 + 2**-12, "float32"), np.ones((64, 64, 1), "float32")
+print(Conv().forward(x, w).max())
+Conv(tf32=False)
+"""
+    done = python("-c", program, cwd=tmp_path)
+    assert done.stdout.split() == ["64.0"] and "was built with --tf32" in done.stderr

@@ -173,20 +173,29 @@ def cute(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [(0, "k8 float16"), (1, "k16 float16"), (2, "k16 bfloat16")]
+    ("kind", "name"), list(enumerate(["k8 float16", "k16 float16", "k16 bfloat16", "k8 float32"]))
 )
 def test_mma_takes_its_fragments_as_cute_lays_them_out(planted, cute, kind, name):
     depth, dtype = name[1:].split()
     a, b = (np.random.default_rng(n).integers(-9, 10, (n, int(depth))) for n in (16, 8))
     lanes_a, lanes_b, lanes_c = (
-        np.zeros((32, 8), dtype),
-        np.zeros((32, 4), dtype),
+        np.zeros((32, 16), "uint8").view(dtype),
+        np.zeros((32, 8), "uint8").view(dtype),
         np.zeros((32, 4), "f"),
     )
     for lanes, matrix, layout in ((lanes_a, a, cute[f"{name} a"]), (lanes_b, b, cute[f"{name} b"])):
         lanes[:, : layout.shape[1]] = matrix.ravel("F")[layout]
     assert planted.run_mma(kind, lanes_a.ctypes, lanes_b.ctypes, lanes_c.ctypes) == b""
     assert np.array_equal(lanes_c, (a @ b.T).ravel("F")[cute[f"{name} c"]])
+
+
+@pytest.mark.parametrize(("eighths", "gained"), [(3, 0), (4, 8), (7, 8), (-3, 0), (-4, -8)])
+def test_mma_cuts_each_product_off_below_the_sum(planted, eighths, gained):
+    """1.5 plus 16 products of so many eighths of its last bit. On sm_80 half of a bit counts."""
+    a, b = np.full((32, 8), eighths * 2.0**-13, "float16"), np.full((32, 4), 2.0**-13, "float16")
+    c = np.full((32, 4), 1.5, "float32")
+    assert planted.run_mma(1, a.ctypes, b.ctypes, c.ctypes) == b""
+    assert (c == 1.5 + gained * 2.0**-23).all()
 
 
 @pytest.mark.parametrize("name", ["plain", "transposed"])
@@ -198,7 +207,7 @@ def test_ldmatrix_deals_its_elements_as_cute_says(planted, cute, name):
 
 def conv_on(folder):
     class Built(Libraries):
-        def libraries(self, target, dims, dtype, transposed, grads):
+        def libraries(self, target, dims, dtype, transposed, grads, tf32):
             return dict.fromkeys(grads, Library(folder))
 
     return type("Conv", (conv.Conv,), {"_source": Built("sm_80", emulate=True)})
@@ -208,14 +217,14 @@ def conv_on(folder):
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "words"),
     [
-        ("dense.cuh", "2>();\n                __syncthreads();", "2>();", "race|unwritten"),
-        ("dense.cuh", "   wait_for_copies<STAGES - 2>();\n                _", "   _", "race"),
-        ("dense.cuh", "wait_for_copies<0>();", "", "race"),
-        ("dense.cuh", "if (i < rows && first", "if (first", "out of bounds|race"),
-        ("dense.cuh", "locate_terms(done + PAGE);", "", "unwritten"),
+        ("pipeline.cuh", "any_in_block(product.factor", "(product.factor", "race|unwritten"),
+        ("pipeline.cuh", "wait_for_copies<STAGES - 2>();", "", "race"),
+        ("pipeline.cuh", "wait_for_copies<0>();", "", "race"),
+        ("pipeline.cuh", "if (i < product.rows && ", "if (", "out of bounds|race"),
+        ("pipeline.cuh", "product.turn_page(first);", "", "unwritten"),
         ("operand.cuh", "(guard & misses) == 0", "guard < TERM_OUTSIDE<Index>", "out of bounds"),
-        ("mma.cuh", "twist * 8", "twist * 4", "misaligned"),
-        ("mma.cuh", "16 * j + major, term + minor", "16 * j + minor, term + major", "error"),
+        ("mma.cuh", "twist * RUN", "twist * 4", "misaligned"),
+        ("mma.cuh", "load<false>(b[j]", "load<true>(b[j]", "error"),
     ],
 )
 def test_a_bug_planted_in_the_real_kernels_is_caught(tmp_path, file, right, wrong, words):
@@ -234,8 +243,11 @@ def test_limits_that_only_huge_problems_reach(tmp_path):
     """With the limits lowered: per-sample gradients in rounds, and grids that continue along z."""
     spec = Spec("lowered", 2, "cuda", emulate=True)
     sources = stages.render(spec).sources
-    for file, limit, lower in (("plan", "int64_t{128} << 20", "2000"), ("queue", "INT32_MAX", "5")):
-        path = f"src/launcher/{file}.h"
+    for file, limit, lower in (
+        ("plan/plan", "int64_t{128} << 20", "2000"),
+        ("launch/queue", "INT32_MAX", "5"),
+    ):
+        path = f"src/{file}.h"
         assert sources.files[path].count(limit) == 1
         sources += Sources({path: sources.files[path].replace(limit, lower)})
     stages.compile_into({tmp_path: stages.Rendered(spec, sources)})

@@ -56,6 +56,7 @@ def build_command(spec: Spec) -> str:
         "--arch": " ".join(spec.archs),
         "--no-openmp": spec.target == "cpu" and not spec.openmp,
         "--emulate": spec.emulate,
+        "--tf32": spec.tf32,
     }
     flags = (
         flag if value is True else f"{flag} {value}" for flag, value in values.items() if value

@@ -51,6 +51,7 @@ class Spec:
     archs: tuple[str, ...] = ()
     openmp: bool = True
     emulate: bool = False
+    tf32: bool = False
 
     @property
     def library(self) -> str:

@@ -20,7 +20,7 @@ def kernels(spec: Spec) -> Sources:
     True
     """
     catalogues = {dtype: catalogue(spec, dtype) for dtype in spec.kernel_dtypes}
-    files = _folder(spec, "kernels") | _folder(spec, "launcher")
+    files = _folder(spec, "kernels") | _folder(spec, "plan") | _folder(spec, "launch")
     for dtype, listed in catalogues.items():
         header = f"src/kernels_{DTYPE_SUFFIXES[dtype]}.cuh"
         files[header] = render("cuda/kernels.cuh.j2", spec, dtype=dtype, units=listed.units)

@@ -32,7 +32,7 @@ _TENSOR_CORE_TILES = (
     Tile("small", 128, 64, 64, 32, 1.2),
     Tile("thin", 128, 32, 32, 32, 1.8),
 )
-TILES = {
+_FMA_TILES = {
     "float32": (
         Tile("large", 128, 128, 8, 8, 1.0),
         Tile("small", 128, 64, 8, 8, 1.05),
@@ -43,14 +43,34 @@ TILES = {
         Tile("small", 64, 64, 4, 4, 1.1),
         Tile("thin", 64, 32, 4, 4, 1.2),
     ),
-    "float16": _TENSOR_CORE_TILES,
-    "bfloat16": _TENSOR_CORE_TILES,
 }
 
 
 @dataclass(frozen=True)
+class Core:
+    """What multiplies tiles: its class, its tiles, and its speed beside plain multiply-adds."""
+
+    name: str
+    element: str
+    tiles: tuple[Tile, ...]
+    speed: int
+
+    def type(self, tile: Tile) -> str:
+        """The C++ type for one of the tiles."""
+        shape = f"{tile.rows}, {tile.columns}, {tile.my_rows}, {tile.my_columns}"
+        return f"{self.name}<{self.element}, {shape}>"
+
+
+def core_of(spec: Spec, dtype: str) -> Core:
+    """The core of a real `dtype`. float32 goes to the tensor cores only as TF32."""
+    if dtype in _FMA_TILES and not (spec.tf32 and dtype == "float32"):
+        return Core("FmaCore", ELEMENTS[dtype], _FMA_TILES[dtype], 1)
+    return Core("MmaCore", ELEMENTS[dtype], _TENSOR_CORE_TILES, 2 if dtype == "float32" else 4)
+
+
+@dataclass(frozen=True)
 class Reading:
-    """How a dense kernel reads its source and its factor; see `Access` in operand.cuh.
+    """How a dense kernel reads its source and its factor; see `Access` in pieces.cuh.
 
     `rows` says what it is for: "pixels" (results x and g), "taps" (result w), or both.
     """
@@ -122,41 +142,35 @@ class Kernel:
 class Catalogue:
     """One element type's kernels, by the unit that defines them, slowest to compile first."""
 
-    element: str
+    core: Core
     units: Mapping[str, tuple[Kernel, ...]]
     support: Mapping[str, Kernel]
 
 
 def catalogue(spec: Spec, dtype: str) -> Catalogue:
     """The kernels that `spec`'s passes can reach in one real `dtype`."""
-    suffix, element = DTYPE_SUFFIXES[dtype], ELEMENTS[dtype]
+    suffix, core = DTYPE_SUFFIXES[dtype], core_of(spec, dtype)
     needs = {"pixels": {"g", "x"}, "taps": {"w"}}
     rows = [kind for kind, results in needs.items() if results & spec.results]
     support = {
-        role: Kernel(f"{role}_{suffix}", f"{body}<{element}>", job, source)
+        role: Kernel(f"{role}_{suffix}", f"{body}<{core.element}>", job, source)
         for role, (body, job, source, results) in SUPPORT.items()
         if results & spec.results
     }
-    units = {f"dense_{tile.name}": tuple(_dense(dtype, tile, rows)) for tile in TILES[dtype]}
+    units = {f"dense_{tile.name}": tuple(_dense(dtype, core, tile, rows)) for tile in core.tiles}
     units = dict(sorted(units.items(), key=lambda unit: -len(unit[1])))
-    units |= {f"depthwise_{kind}": tuple(_depthwise(dtype, kind)) for kind in rows}
+    units |= {f"depthwise_{kind}": tuple(_depthwise(dtype, core, kind)) for kind in rows}
     units |= {f"staged_{kind}": tuple(_staged(dtype, kind)) for kind in rows}
     units["support"] = tuple(support.values())
     paths = {f"src/{unit}_{suffix}.cu": kernels for unit, kernels in units.items() if kernels}
-    return Catalogue(element, paths, support)
-
-
-def _has_tensor_cores(dtype: str) -> bool:
-    return TILES[dtype] is _TENSOR_CORE_TILES
+    return Catalogue(core, paths, support)
 
 
 def _index(wide: bool) -> str:
     return "uint64_t" if wide else "uint32_t"
 
 
-def _dense(dtype: str, tile: Tile, rows: list[str]) -> Iterator[Kernel]:
-    shape = f"{ELEMENTS[dtype]}, {tile.rows}, {tile.columns}, {tile.my_rows}, {tile.my_columns}"
-    core = f"{'MmaCore' if _has_tensor_cores(dtype) else 'FmaCore'}<{shape}>"
+def _dense(dtype: str, core: Core, tile: Tile, rows: list[str]) -> Iterator[Kernel]:
     for reading in READINGS:
         if tile.name not in reading.tiles or not set(reading.rows) & set(rows):
             continue
@@ -166,7 +180,7 @@ def _dense(dtype: str, tile: Tile, rows: list[str]) -> Iterator[Kernel]:
         uses = ("pixels" in reading.rows, "taps" in reading.rows)
         yield Kernel(
             name=_name(words, reading.wide, dtype),
-            body=f"Dense<{core}, {_index(reading.wide)}, {source}, {factor}>",
+            body=f"Dense<{core.type(tile)}, {_index(reading.wide)}, {source}, {factor}>",
             job="Job<Contraction>",
             source="dense.cuh",
             resident=tile.resident,
@@ -175,14 +189,14 @@ def _dense(dtype: str, tile: Tile, rows: list[str]) -> Iterator[Kernel]:
         )
 
 
-def _depthwise(dtype: str, rows: str) -> Iterator[Kernel]:
+def _depthwise(dtype: str, core: Core, rows: str) -> Iterator[Kernel]:
     vector = 2 if dtype == "float64" else 4
     forms = [(strip, width, False) for strip in STRIPS for width in (vector, 1)]
     for strip, width, wide in [*forms, (STRIPS[-1], 1, True)]:
         walk = f"{strip.chunk}taps_stride{strip.stride}" if strip.stride else "any"
         words = ("depthwise", rows, walk, "vector" if width > 1 else "safe")
         arguments = f"{ELEMENTS[dtype]}, {_index(wide)}, {strip.chunk}, {strip.stride}, {width}"
-        cost = strip.cost * (4 if _has_tensor_cores(dtype) else 1) * (1.5 if wide else 1)
+        cost = strip.cost * core.speed * (1.5 if wide else 1)
         cost /= 2 if width > 1 else 1
         yield Kernel(
             name=_name(words, wide, dtype),
