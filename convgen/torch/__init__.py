@@ -8,6 +8,7 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from convgen.torch._layers import Conv, conv
+from convgen.torch._opacus import grad_sampler, register_grad_samplers
 from convgen.torch._report import Entry, Report, report
 from convgen.torch._switch import disable, enable, enabled, is_enabled
 
@@ -19,6 +20,8 @@ __all__ = [
     "disable",
     "enable",
     "enabled",
+    "grad_sampler",
     "is_enabled",
+    "register_grad_samplers",
     "report",
 ]

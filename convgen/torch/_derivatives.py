@@ -48,6 +48,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _pull_back(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, ...]:
+    return pull_back(ctx, cotangent, ctx.saved_tensors)
+
+
+def pull_back(
+    ctx: Any, cotangent: Tensor | None, saved: Sequence[Tensor]
+) -> tuple[Tensor | None, ...]:
+    """The gradients of a term's arguments. A checkpoint lets `saved` be unpacked only once."""
     result, layer, _ = ctx.description
     if cotangent is None:
         return *_DESCRIPTION, None, None, None
@@ -55,7 +62,7 @@ def _pull_back(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, ...]:
         spread = _spread(cotangent, ctx.first_shape, len(ctx.first_shape) - 2)
         return *_DESCRIPTION, spread, None, None
     operands = [slot for slot in SLOTS if slot != result]
-    slots = dict(zip(operands, ctx.saved_tensors, strict=True)) | {result: cotangent}
+    slots = dict(zip(operands, saved, strict=True)) | {result: cotangent}
     dims = slots["weight"].ndim - 2
 
     def gradient(slot: str) -> Tensor:

@@ -1,14 +1,18 @@
-"""Every private part of PyTorch that the switch relies on, and a test that they still hold."""
+"""The private parts of PyTorch that the switch relies on, and a test that they still hold."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _private: Any = torch._C
@@ -54,6 +58,34 @@ def stock_kernel(operator: str, key: str) -> Callable[..., Any]:
     kernel = torch.library.get_kernel(f"aten::{operator}", key)
     keys = _private.DispatchKeySet(_private.DispatchKey.CPU)
     return lambda *arguments: kernel.call_boxed(keys, *arguments)
+
+
+def _keys(*names: str) -> int:
+    """The bits of a set of dispatch keys."""
+    sets = (_private.DispatchKeySet(getattr(_private.DispatchKey, name)) for name in names)
+    return reduce(or_, (int(each.raw_repr()) for each in sets))
+
+
+_BEYOND_CPU, _BEYOND_CUDA = (
+    ~_keys(device, f"Autograd{device}", f"Autocast{device}", "ADInplaceOrView", "BackendSelect")
+    for device in ("CPU", "CUDA")
+)
+
+
+def is_plain(*tensors: Any) -> bool:
+    """Whether these are ordinary tensors of one kind of device, which only autograd follows.
+
+    Every subclass, lazy view, mode, tracer and transform shows as a dispatch key. None is ignored.
+    """
+    if is_compiling() or forward_ad._current_level >= 0 or has_torch_function(tensors):
+        return False
+    keys = _private._dispatch_tls_local_include_set().raw_repr()
+    for tensor in tensors:
+        if isinstance(tensor, Tensor):
+            keys |= _private._dispatch_keys(tensor).raw_repr()
+        elif tensor is not None:
+            return False
+    return not (keys & _BEYOND_CPU and keys & _BEYOND_CUDA)
 
 
 def hidden_from_dynamo(function: _F) -> _F:

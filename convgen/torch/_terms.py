@@ -7,6 +7,7 @@ It serves what PyTorch's own operators cannot say, such as four axes or uneven p
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,11 +15,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils.flop_counter import register_flop_formula
 
 import convgen
 from convgen.runtime.conv import Call
 from convgen.runtime.layer import Layer
 from convgen.torch._internals import hidden_from_dynamo
+from convgen.torch._shapes import axes
 
 SLOTS = ("input", "weight", "output")
 
@@ -60,8 +63,21 @@ class _Unrecorded(convgen.Conv):
         return self._execute(call)
 
 
+def dense(like: Tensor, shape: Sequence[int], dims: int, last: bool) -> Tensor:
+    """An uninitialised tensor, channels-first or channels-last."""
+    if not last:
+        return like.new_empty(shape)
+    moved = (*shape[: -dims - 1], *shape[-dims:], shape[-dims - 1])
+    return like.new_empty(moved).movedim(-1, -dims - 1)
+
+
+def runner(layer: str) -> convgen.Conv:
+    """The passes of an encoded layer on PyTorch's threads. They record no history."""
+    return _runner(layer, torch.get_num_threads())
+
+
 @lru_cache(maxsize=1024)
-def _conv(layer: str, threads: int) -> convgen.Conv:
+def _runner(layer: str, threads: int) -> convgen.Conv:
     options = decode(layer)._asdict()
     del options["candidate"]
     options["threads"] = options["threads"] or threads
@@ -71,7 +87,7 @@ def _conv(layer: str, threads: int) -> convgen.Conv:
 @hidden_from_dynamo
 def _compute(*arguments: Any) -> Any:
     result, layer, shape, first, second, bias = Term(*arguments)
-    conv = _conv(layer, torch.get_num_threads())
+    conv = runner(layer)
     with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
         if result == "output":
             return conv.forward(first, second, bias, output_size=shape or None)
@@ -82,21 +98,38 @@ def _compute(*arguments: Any) -> Any:
         return conv.grad_bias(first)
 
 
-def _shape_only(*arguments: Any) -> Tensor:
+def shape_only(*arguments: Any) -> Tensor:
     """An uninitialised result with the real one's strides, for tracing and the meta device."""
     result, layer, shape, first, second, _ = Term(*arguments)
     if second is None:
         return first.new_empty(first.shape[1])
     dims = {"output": second.ndim, "input": first.ndim, "weight": len(shape)}[result] - 2
     if result == "output":
-        # The relations need numbers, but the batch can stay symbolic.
         batch, image = first.shape[: -dims - 1], first.shape[-dims - 1 :]
-        sizes = [tuple(map(int, each)) for each in (image, second.shape, shape)]
-        shape = (*batch, *_conv(layer, 1).output_shape(*sizes[:2], output_size=sizes[2] or None))
-    if not is_channels_last(second if result == "input" else first, dims):
-        return first.new_empty(shape)
-    moved = (*shape[: -dims - 1], *shape[-dims:], shape[-dims - 1])
-    return first.new_empty(moved).movedim(-1, -dims - 1)
+        shape = (*batch, *_image_shape(layer, image, second.shape, shape))
+    return dense(first, shape, dims, is_channels_last(second if result == "input" else first, dims))
+
+
+def _image_shape(
+    layer: str, image: Sequence[int], weight: Sequence[int], wanted: Sequence[int]
+) -> Sequence[int]:
+    if all(isinstance(size, int) for size in (*image, *weight, *wanted)):
+        return runner(layer).output_shape(image, weight, output_size=wanted or None)
+    options = decode(layer)
+    channels = weight[1] * options.groups if options.transposed else weight[0]
+    return channels, *(axis.output_size for axis in axes(options, image[1:], weight[2:], wanted))
+
+
+def _flops(
+    result: str, layer: str, _: Any, first: Any, second: Any, *bias: Any, out_shape: Any, **__: Any
+) -> Any:
+    """Every term has the same products. As in PyTorch's own count, a bias is free."""
+    if result == "bias":
+        return 0
+    operands = (slot for slot in SLOTS if slot != result)
+    shapes = dict(zip(operands, (first, second), strict=True)) | {result: out_shape}
+    windows = shapes["input" if decode(layer).transposed else "output"]
+    return 2 * math.prod(windows) * math.prod(shapes["weight"][1:])
 
 
 library: Any = torch.library.Library("convgen", "DEF")  # type: ignore[no-untyped-call]
@@ -106,5 +139,6 @@ library.define(
 )
 library.impl("partial", _compute, "CPU")
 library.impl("partial", _compute, "CUDA")
-torch.library.register_fake("convgen::partial", _shape_only, lib=library)
+torch.library.register_fake("convgen::partial", shape_only, lib=library)
+register_flop_formula(torch.ops.convgen.partial)(_flops)
 operator = torch.ops.convgen.partial.default

@@ -78,3 +78,9 @@ def test_gradient_penalty_with_clipping():
     output = run(EXAMPLES / "gradient_penalty.py", "--steps=60")
     gaps = [float(gap) for gap in re.findall(r"score (\S+)", output)]
     assert abs(gaps[0]) < 0.1 < 1 < gaps[-1]
+
+
+def test_private_training():
+    command = [sys.executable, EXAMPLES / "private_training.py", "--batch=2", "--steps=1"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert len(re.findall(r"ms a step +\d", done.stdout)) == 3, done.stderr
