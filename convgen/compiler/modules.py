@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from convgen.compiler import stages
@@ -41,16 +41,33 @@ def build(
 
     An earlier module there is replaced, but files that were added to it are kept.
     """
-    from convgen.compiler.emit.package import all_files, package
+    from convgen.compiler.emit.package import package
 
-    folder = destination(spec.name, out)
+    destination(spec.name, out)
     stages.toolchain(spec, generic=source_only)  # a missing compiler is reported at once
     rendered = stages.render(spec) if source_only else stages.render_for_host([spec])[0]
     if rendered.spec != spec:
         stages.warn_serial()
     toolchain = stages.toolchain(rendered.spec, generic=source_only)
     sources = package(rendered.spec, rendered.sources, toolchain)
-    files = all_files(spec, sources.files)
+    whole = stages.Rendered(rendered.spec, sources)
+    return install(whole, out, source_only=source_only, progress=progress)
+
+
+def install(
+    module: stages.Rendered,
+    out: Path,
+    *,
+    source_only: bool = False,
+    progress: builder.Progress | None = None,
+    data: Mapping[str, bytes] | None = None,
+) -> Path:
+    """Compile a whole module and put it in its folder under `out`, with the files of `data`."""
+    from convgen.compiler.emit.package import all_files
+
+    spec, sources, data = module.spec, module.sources, data or {}
+    folder = destination(spec.name, out)
+    files = all_files(spec, [*sources.files, *data])
     if folder.exists():
         _added_files(folder, files)  # refuse before the long part
 
@@ -59,7 +76,9 @@ def build(
         if source_only:
             builder.write_files(draft, sources.files)
         else:
-            stages.compile_into({draft: stages.Rendered(rendered.spec, sources)}, progress)
+            stages.compile_into({draft: module}, progress)
+        for name, content in data.items():
+            (draft / name).write_bytes(content)
         _publish(draft, destination(spec.name, out), files)
     return folder
 

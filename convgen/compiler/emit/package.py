@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from convgen.compiler import paths
 from convgen.compiler.emit import manifest
@@ -18,16 +18,34 @@ _RUNTIME_FOLDER = "_runtime"
 def package(spec: Spec, library: Sources, toolchain: Toolchain) -> Sources:
     """A whole module: the library's sources and everything around them."""
     command = build_command(spec)
-    files = {
-        **library.files,
+    python = {
         **_runtime(spec.target),
         "__init__.py": render("python/__init__.py.j2", spec, command=command),
         "grad.py": _source("grad.py").replace("from .runtime.", f"from .{_RUNTIME_FOLDER}."),
-        "pyproject.toml": render("python/pyproject.toml.j2", spec),
+    }
+    return wrapped(spec, library, toolchain, command, python)
+
+
+def wrapped(
+    spec: Spec,
+    library: Sources,
+    toolchain: Toolchain,
+    command: str,
+    python: Mapping[str, str],
+    *,
+    data: Iterable[str] = (),
+    description: str | None = None,
+) -> Sources:
+    """A library and its Python files, with what builds and installs them. `data` names others."""
+    description = description or f"{spec.dims}-D convolution passes"
+    files = {
+        **library.files,
+        **python,
+        "pyproject.toml": render("python/pyproject.toml.j2", spec, description=description),
         "hatch_build.py": render("python/hatch_build.py.j2", spec),
         "Makefile": _makefile(spec, library, toolchain, command),
     }
-    files[manifest.FILE] = manifest.manifest(spec, files=sorted(all_files(spec, files)))
+    files[manifest.FILE] = manifest.manifest(spec, files=sorted(all_files(spec, [*files, *data])))
     return Sources(files, library.units)
 
 
