@@ -60,6 +60,7 @@ class Remote(OnDemand):
 
     def kernel(self, library, request, device, threads):
         kernel = super().kernel(library, request, device, threads)
+        kernel.problem.saved_plan = library.ffi.NULL  # it lies in this process
         path = self._path(library.manifest["dims"], request)
         kernel.function = lambda _, *arguments: self._call(kernel, path, arguments[:-3], threads)
         return kernel
