@@ -162,3 +162,35 @@ def test_values_near_overflow_give_the_direct_sums_infinities(size):
     for kernel, conv in guarded(case, "forward"):
         nothing = [np.zeros(operand.shape, bool) for operand in (x, w)]
         check_promises(conv.forward(x, w), expected, case, "forward", (x, w), nothing, kernel)
+
+
+@pytest.mark.parametrize("masked", [slice(None), slice(3, 4)], ids=["all", "one"])
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("which", [0, 1], ids=["input", "grad_output"])
+def test_large_values_that_fill_most_of_an_operand(which, relu, masked):
+    """They all differ, and some channels of the other operand are zero wherever they are."""
+    case = Case((4, 32, 32, 32), (32, 32, 3, 3), padding=1)
+    ((_, conv),) = guarded(case, "weight")
+    for ordinary in (np.s_[..., 5:7], np.s_[..., 9:15, 9:15], np.s_[0, :, 9:22, 9:22]):
+        for size in (1e3, 1e4, 1e6, 1e20):
+            operands, large = list(case.arrays()[::3]), np.zeros((2, *case.input), bool)
+            large[which], large[which][ordinary] = True, False
+            operands[which] = operands[which].clip(0 if relu else -np.inf)
+            operands[which][large[which]] *= np.float32(size)
+            operands[1 - which][:, masked] *= ~large[which][:, masked]
+            layers = (conv, convgen.Conv(padding=1, algorithm="direct"))
+            results = (run_pass(layer, case, "weight", *operands) for layer in layers)
+            check_promises(*results, case, "weight", operands, large, (ordinary, size))
+
+
+@pytest.mark.parametrize("scale", [1e-10, 1e-15, 1e-20, 1e-30])
+@pytest.mark.parametrize("which", [0, 1], ids=["input", "grad_output"])
+def test_a_faint_channel_keeps_its_weight_gradient(which, scale):
+    case = Case((4, 32, 32, 32), (32, 32, 3, 3), padding=1)
+    ((_, conv),) = guarded(case, "weight")
+    operands = case.arrays()[::3]
+    operands[which][:, 5] *= np.float32(scale)
+    faint = np.s_[:, 5] if which == 0 else np.s_[5]
+    exact = Reference(case).grad_weight(*operands)[faint]
+    result = run_pass(conv, case, "weight", *operands)[faint]
+    assert np.abs(result - exact).max() <= 2e-4 * np.abs(exact).max()

@@ -1,26 +1,91 @@
 """The default algorithm on data that Winograd alone gets wrong, through each way to call it."""
 
+import functools
+import importlib
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 from support import Case, Reference, assert_close
+from support.remote import Remote
 
 import convgen
 import convgen.torch
+from convgen.compiler.toolchain import host
 from convgen.runtime import plans, tuning
 
 
-@pytest.fixture(params=["auto", "tune"])
-def layer(request, monkeypatch):
+class Switched:
+    """`Conv`'s passes as PyTorch's autograd runs them, with the switch on."""
+
+    def __init__(self, **options):
+        self._options = options
+
+    def forward(self, *arrays):
+        return self._forward(*map(torch.from_numpy, arrays)).numpy()
+
+    def backward(self, x, w, g, mask=(True, True, True)):
+        leaves = [torch.tensor(a, requires_grad=True) for a in (x, w, np.zeros(len(w), w.dtype))]
+        wanted = [leaf for leaf, asked in zip(leaves, mask, strict=True) if asked]
+        with convgen.torch.enabled():
+            self._forward(*leaves).backward(torch.from_numpy(g), inputs=wanted)
+        return [None if leaf.grad is None else leaf.grad.numpy() for leaf in leaves]
+
+    def grad_input(self, shape, w, g):
+        return self.backward(np.zeros(shape, w.dtype), w, g, (True, False, False))[0]
+
+    def grad_weight(self, x, shape, g):
+        return self.backward(x, np.zeros(shape, x.dtype), g, (False, True, False))[1]
+
+    def _forward(self, x, *others):
+        if self._options["padding"] != 1:  # which torch.nn cannot say
+            return convgen.torch.conv(x, *others, **self._options)
+        with convgen.torch.enabled():
+            return getattr(torch, f"conv{x.ndim - 2}d")(x, *others, padding=1)
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    """Gives the `Conv` of a module of some rank."""
+    out = tmp_path_factory.mktemp("modules")
+
+    @functools.cache
+    def build(dims):
+        flags = f"--dims {dims} --name real{dims}d --isa {host.best_isa().name} --out".split()
+        subprocess.run([sys.executable, "-m", "convgen", "build", *flags, out], check=True)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.syspath_prepend(out)
+            return importlib.import_module(f"real{dims}d").Conv
+
+    return build
+
+
+@pytest.fixture(
+    params=["auto", "tune", "switch", "C", pytest.param("module", marks=pytest.mark.slow)]
+)
+def layer(request, monkeypatch, tmp_path, generated):
     """Makes a case's layer. Tuning takes the last candidate, which is Winograd if any is."""
     monkeypatch.setattr(tuning, "_winners", plans.slots(100))
     monkeypatch.setattr(plans, "slot", plans.slots(100))
     monkeypatch.setattr(tuning, "_timer", lambda *_: lambda k: -k.request.candidate)
-    return lambda case: convgen.Conv(**case.options, algorithm=request.param)
+    if request.param == "C":
+        with Remote(tmp_path) as remote:
+            yield lambda case: remote.Conv(**case.options)
+    elif request.param == "module":
+        yield lambda case: generated(len(case.weight) - 2)(**case.options)
+    elif request.param == "switch":
+        convgen.torch.report(clear=True)
+        yield lambda case: Switched(**case.options)
+        assert all(entry.kernel for entry in convgen.torch.report())
+    else:
+        yield lambda case: convgen.Conv(**case.options, algorithm=request.param)
 
 
-def assert_guarded(conv, case, name):
-    assert conv.explain(case.input, case.weight).passes[name].algorithm == "winograd"
+def assert_guarded(case, name):
+    explanation = convgen.Conv(**case.options).explain(case.input, case.weight)
+    assert explanation.passes[name].algorithm == "winograd"
 
 
 @pytest.mark.parametrize("fill", [-50, -300, -9999, 1e20, np.finfo("float32").min])
@@ -28,7 +93,7 @@ def test_a_fill_under_a_masked_loss(layer, fill):
     case = Case((4, 32, 32, 32), (32, 32, 3, 3), padding=1)
     x, w, _, g = case.arrays()
     x[..., :10], g[..., :11] = fill, 0
-    assert_guarded(layer(case), case, "grad_weight")
+    assert_guarded(case, "grad_weight")
     assert_close(layer(case).grad_weight(x, w.shape, g), Reference(case).grad_weight(x, g))
 
 
@@ -36,7 +101,7 @@ def test_a_fill_under_a_masked_loss(layer, fill):
 def test_one_bright_voxel(layer, value):
     case = Case((1, 48, 16, 16, 16), (48, 48, 3, 3, 3), padding=1)
     x, w, _, _ = case.arrays()
-    assert_guarded(layer(case), case, "forward")
+    assert_guarded(case, "forward")
     for place in range(4, 8):
         bright = x.copy()
         bright[0, 0, place, place, place] = value
@@ -48,7 +113,7 @@ def test_a_saliency_map(layer):
     x, w, _, g = case.arrays()
     g[:] = 0
     g[:, :, 10, 10] = 1
-    assert_guarded(layer(case), case, "grad_input")
+    assert_guarded(case, "grad_input")
     saliency = layer(case).grad_input(x.shape, np.abs(w), g)
     assert np.count_nonzero(saliency) == np.count_nonzero(saliency > 0) == 1152
 
@@ -57,7 +122,7 @@ def test_one_infinity(layer):
     case = Case((2, 64, 28, 28), (64, 64, 3, 3), padding=1)
     x, w, bias, _ = case.arrays()
     x[1, 7, 10, 10] = np.inf
-    assert_guarded(layer(case), case, "forward")
+    assert_guarded(case, "forward")
     y = layer(case).forward(x, w, bias)
     assert (np.isinf(y).sum(), np.isnan(y).sum()) == (576, 0)
 
@@ -84,7 +149,7 @@ def test_a_masked_row_of_the_weight_hides_its_inputs(layer):
     case = Case((2, 64, 28, 28), (64, 64, 3, 3), padding=1)
     x, w, _, g = case.arrays()
     w[:, :, 2], g[:, :, 11:] = 0, 0
-    assert_guarded(layer(case), case, "grad_input")
+    assert_guarded(case, "grad_input")
     gradient = layer(case).grad_input(x.shape, w, g)
     assert gradient[:, :, :11].all() and not gradient[:, :, 11:].any()
 
@@ -116,6 +181,18 @@ def test_adam_moves_no_weight_whose_gradient_is_zero(algorithm):
     torch.optim.Adam(conv.parameters()).step()
     assert idle.sum() > 10_000 and torch.equal(conv.weight[idle], before[idle])
     assert (conv.weight[~idle] != before[~idle]).float().mean() > 0.999
+
+
+def test_weights_without_a_term_get_exactly_zero(layer):
+    """Sparse inputs under a global max pool, as above."""
+    case = Case((8, 64, 28, 28), (64, 64, 3, 3), padding=1)
+    x, w, _, g = case.arrays()
+    x, g = np.maximum(x - 1.5, 0), np.where(g == g.max((2, 3), keepdims=True), g, 0)
+    assert_guarded(case, "grad_weight")
+    idle = Reference(case).grad_weight(x, g) == 0
+    gradient = layer(case).grad_weight(x, w.shape, g)
+    assert idle.sum() > 10_000 and not gradient[idle].any()
+    assert np.count_nonzero(gradient) > 0.999 * np.count_nonzero(~idle)
 
 
 def test_forced_winograd_is_not_guarded():
