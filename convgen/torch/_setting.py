@@ -85,4 +85,6 @@ def _has_unused_bfloat16() -> bool:
         return False
     if platform.machine().lower() in ("aarch64", "arm64"):
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    return torch.cpu._is_avx512_bf16_supported()
+    # Our kernels use the dot products of AMD's processors, which alone have SSE4a.
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return torch.cpu._is_avx512_bf16_supported() and not capabilities.get("sse4a", False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from convgen.compiler.plan.isa import ISAS, Isa
 from convgen.compiler.plan.spec import Spec
@@ -20,10 +21,15 @@ class Tile:
 
 @dataclass(frozen=True)
 class Machine:
-    """What the kernels of one element type and one instruction set are built from."""
+    """What the kernels of one element type and one instruction set are built from.
+
+    With a `pairing`, the planner may multiply bfloat16 elements two at a time: by the processor's
+    instruction if that has a fast one, or by plain code, for testing.
+    """
 
     dtype: str
     isa: Isa
+    pairing: Literal["instruction", "stand-in"] | None = None
 
     @property
     def name(self) -> str:
@@ -121,4 +127,12 @@ class Machine:
 
 def machines_of(spec: Spec, dtype: str) -> list[Machine]:
     """A library's machines for one element type, the fastest first."""
-    return [Machine(dtype, isa) for isa in ISAS.values() if isa.name in spec.isas]
+    return [_machine(spec, dtype, isa) for isa in ISAS.values() if isa.name in spec.isas]
+
+
+def _machine(spec: Spec, dtype: str, isa: Isa) -> Machine:
+    if dtype == "bfloat16" and spec.emulate:
+        return Machine(dtype, isa, "stand-in")
+    if dtype == "bfloat16" and isa.name == "avx512":
+        return Machine(dtype, isa, "instruction")
+    return Machine(dtype, isa)
