@@ -37,6 +37,25 @@ class Geometry(NamedTuple):
     groups: int
 
 
+class Flags(NamedTuple):
+    """cuDNN's settings, as `aten::_convolution` takes them."""
+
+    benchmark: bool
+    deterministic: bool
+    enabled: bool
+    allow_tf32: bool
+
+
+def cudnn_flags() -> Flags:
+    """The settings in `torch.backends.cudnn`, but quicker, and by either interface for TF32."""
+    return Flags(
+        _private._get_cudnn_benchmark(),
+        _private._get_cudnn_deterministic() or _private._get_deterministic_algorithms(),
+        _private._get_cudnn_enabled(),
+        _private._get_fp32_precision_getter("cuda", "conv") == "tf32",
+    )
+
+
 def result_format(
     input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
 ) -> torch.memory_format:
@@ -53,10 +72,10 @@ def uses_onednn() -> bool:
     return bool(_private._get_mkldnn_enabled())
 
 
-def stock_kernel(operator: str, key: str) -> Callable[..., Any]:
+def stock_kernel(operator: str, key: str, device: str = "CPU") -> Callable[..., Any]:
     """The kernel that an operator has now, to fall back on once it is overridden."""
     kernel = torch.library.get_kernel(f"aten::{operator}", key)
-    keys = _private.DispatchKeySet(_private.DispatchKey.CPU)
+    keys = _private.DispatchKeySet(getattr(_private.DispatchKey, device))
     return lambda *arguments: kernel.call_boxed(keys, *arguments)
 
 
@@ -121,6 +140,7 @@ def _first_difference() -> str | None:
         if [argument.name for argument in arguments] != expected.split():
             return f"aten::{operator} takes other arguments"
     uses_onednn()
+    cudnn_flags()
     convolution = stock_kernel("_convolution", "CPU")
     geometry = Geometry([1], [0], [1], False, [0], 1)
     weight = torch.ones(2, 2, 2, 2, dtype=torch.float32, device="cpu")

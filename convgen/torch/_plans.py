@@ -6,7 +6,7 @@ stock kernel, which either raises its own error or turns out to do something tha
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
@@ -18,6 +18,8 @@ import convgen
 from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.runtime import plans
 from convgen.runtime.arguments import Shape
+from convgen.runtime.device import Device
+from convgen.runtime.library import Kernel
 from convgen.runtime.names import DTYPE_SUFFIXES, variant_name
 from convgen.runtime.planner import CallPlanner
 from convgen.runtime.problem import Problem, resolve
@@ -30,6 +32,8 @@ from convgen.torch._setting import Setting, pytorch_is_faster
 
 _MOST_DIMS = 3
 
+#: The forward pass, or the three gradients, of which a masked one is None.
+Grads = tuple[str | None, ...]
 FORWARD = ("forward",)
 
 
@@ -37,11 +41,12 @@ class Counted(NamedTuple):
     """A call that our kernels run, and the report's count for each of them."""
 
     plan: plans.CallPlan
+    device: Device
     tallies: tuple[Tally, ...]
 
     def run(self, tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Compute the results."""
-        results = self.plan.run(TENSOR_HOST, tensors)
+        results = self.plan.run(self.device, tensors)
         for count in self.tallies:
             count.calls += 1
         return results
@@ -83,73 +88,128 @@ class Fallback:
             )
 
 
-#: Why the kernels of a rank, a dtype and some passes did not build, so that no layer tries again.
-_unbuildable: dict[tuple[int, str, frozenset[str]], str] = {}
+class Call(NamedTuple):
+    """A call that has passed the checks."""
+
+    tensors: Sequence[Any]
+    geometry: Geometry
+    conv: convgen.Conv
+    problem: Problem
+    dtype: str
+    device: Device
+
+    def plan(self, grads: Grads) -> plans.CallPlan:
+        """Our plan for some of its passes."""
+        (input, weight, other), forward = self.tensors, grads == FORWARD
+        order = _internals.result_format(input, weight, other if forward else None, self.geometry)
+        names = ("input", "weight", "bias" if forward else "grad_output")
+        given = zip(names, self.tensors, strict=True)
+        forms = {name: self.device.form(tensor) for name, tensor in given if tensor is not None}
+        _build(self, grads, training=weight.requires_grad and torch.is_grad_enabled())
+        source, layer, last = self.conv._source, self.conv._layer, order != torch.contiguous_format
+        planner = CallPlanner(source, layer, self.device, names, forms, last, self.problem)
+        return planner.forward(None) if forward else planner.backward([*map(bool, grads)])
+
+
+class Place(NamedTuple):
+    """Where calls run, and how. `judge` says which of some passes PyTorch keeps there, and why."""
+
+    device: Device
+    threads: int | None
+    tf32: bool
+    judge: Callable[[Call, Grads], dict[str, str]]
+
+
+#: Why some kernels did not build, so that no layer tries again.
+_unbuildable: dict[tuple[Any, ...], str] = {}
 
 
 def plan_for(
-    grads: tuple[str | None, ...], tensors: Sequence[Any], geometry: Sequence[Any], setting: Setting
+    grads: Grads, tensors: Sequence[Any], geometry: Sequence[Any], setting: Setting
 ) -> Counted | Left | Fallback:
-    """The plan that computes `grads`, in which `None` is a masked result.
+    """The plan that computes `grads` on the CPU.
 
     `tensors` are the input, the weight, and then the bias if `grads` is `FORWARD`, else
     `grad_output`. `geometry` has the fields of `Geometry`.
     """
-    stride, padding, dilation, transposed, extra, groups = geometry
-    layer = (tuple(stride), tuple(padding), tuple(dilation), transposed, tuple(extra), groups)
-    threads, (x, w, other) = torch.get_num_threads(), tensors
-    slot = plans.slot(
-        (grads, layer, setting, threads, _internals.uses_onednn()),
+    threads = torch.get_num_threads()
+    found = slot(grads, tensors, geometry, (setting, threads, _internals.uses_onednn()))
+    if not found:
+        place = Place(TENSOR_HOST, threads, False, _faster_in_pytorch)
+        found.append(decide(grads, tensors, geometry, setting, place))
+    return found[0]  # type: ignore[no-any-return]
+
+
+def slot(grads: Grads, tensors: Sequence[Any], geometry: Sequence[Any], state: Any) -> list[Any]:
+    """Where a call's decision is cached. `state` is whatever else it depends on."""
+    x, w, other = tensors
+    return plans.slot(  # type: ignore[no-any-return]
+        (grads, _hashable(*geometry), state),
         (x.shape, x.stride(), x.dtype, w.shape, w.stride(), w.dtype),
         None if other is None else (other.shape, other.stride(), other.dtype),
     )
-    if not slot:
-        slot.append(_decide(grads, tensors, Geometry(*layer), setting, threads))
-    return slot[0]  # type: ignore[no-any-return]
 
 
-def _decide(
-    grads: tuple[str | None, ...],
-    tensors: Sequence[Any],
-    geometry: Geometry,
-    setting: Setting,
-    threads: int,
+def decide(
+    grads: Grads, tensors: Sequence[Any], options: Sequence[Any], setting: Setting, place: Place
 ) -> Counted | Left | Fallback:
+    """Who runs each of `grads`."""
     input, weight, _ = tensors
     if not (input.numel() and weight.numel()):
         return Fallback()
-    dtype, shape = dtype_name(weight), tuple(input.shape)
-    layer = _describe(tuple(weight.shape), dtype, geometry)
+    geometry, shape = Geometry(*_hashable(*options)), tuple(input.shape)
+    dtype, layer = dtype_name(weight), _layer_name(weight, geometry)
     left = {grad: why for grad in grads if grad and (why := setting.exclusion(grad, dtype))}
     plan = None
     try:
         if not left or any(_without(grads, left)):
-            conv = _conv(geometry, setting.algorithm, threads)
+            conv = _conv(geometry, setting.algorithm, place.threads, place.tf32)
             problem = _problem(conv, tensors, grads == FORWARD)
-            for grad in filter(None, _without(grads, left) if setting.algorithm == "auto" else ()):
-                if why := pytorch_is_faster(problem, grad, dtype):
-                    left[grad] = why
+            call = Call(tensors, geometry, conv, problem, _dtype(tensors), place.device)
+            left |= place.judge(call, _without(grads, left))
             if not left or any(_without(grads, left)):
-                plan = _plan(_without(grads, left), tensors, geometry, conv, problem)
+                plan = call.plan(_without(grads, left))
     except (ValueError, TypeError, RuntimeError, OSError, ImportError) as error:
         reason = str(error).partition("\n")[0]
         return Fallback(_names(grads), layer, shape, type(error).__name__, reason)
     ours = None
     if plan is not None:
-        steps = [cast(Real, result.addends[0].step) for result in plan.results if result]
-        passes = zip(_names(_without(grads, left)), steps, strict=True)
-        ours = Counted(plan, tuple(tally(layer, n, shape, kernel=s.kernel.name) for n, s in passes))
+        passes = zip(_names(_without(grads, left)), kernels(plan), strict=True)
+        counts = tuple(tally(layer, name, shape, kernel=kernel.name) for name, kernel in passes)
+        ours = Counted(plan, place.device, counts)
         if not left:
             return ours
     reasons = zip(_names(tuple(left)), left.values(), strict=True)
     return Left(tuple(tally(layer, name, shape, left=why) for name, why in reasons), ours)
 
 
-def _without(grads: tuple[str | None, ...], left: Container[str | None]) -> tuple[str | None, ...]:
+def all_left(grads: Grads, tensors: Sequence[Any], options: Sequence[Any], why: str) -> Left:
+    """The decision to leave a whole call to PyTorch."""
+    layer, shape = _layer_name(tensors[1], Geometry(*_hashable(*options))), tuple(tensors[0].shape)
+    return Left(tuple(tally(layer, name, shape, left=why) for name in _names(grads)), None)
+
+
+def kernels(plan: plans.CallPlan) -> list[Kernel]:
+    """The kernel of each result."""
+    return [cast(Real, result.addends[0].step).kernel for result in plan.results if result]
+
+
+def _faster_in_pytorch(call: Call, grads: Grads) -> dict[str, str]:
+    judged = filter(None, grads if call.conv.algorithm == "auto" else ())
+    return {g: why for g in judged if (why := pytorch_is_faster(call.problem, g, call.dtype))}
+
+
+def _hashable(
+    stride: Any, padding: Any, dilation: Any, transposed: bool, extra: Any, groups: int
+) -> tuple[Any, ...]:
+    return tuple(stride), tuple(padding), tuple(dilation), transposed, tuple(extra), groups
+
+
+def _without(grads: Grads, left: Container[str | None]) -> Grads:
     return tuple(None if grad in left else grad for grad in grads)
 
 
-def _names(grads: tuple[str | None, ...]) -> tuple[str, ...]:
+def _names(grads: Grads) -> tuple[str, ...]:
     return tuple(variant_name(grad, False) for grad in grads if grad)
 
 
@@ -164,27 +224,8 @@ def _problem(conv: convgen.Conv, tensors: Sequence[Any], forward: bool) -> Probl
     return problem
 
 
-def _plan(
-    grads: tuple[str | None, ...],
-    tensors: Sequence[Any],
-    geometry: Geometry,
-    conv: convgen.Conv,
-    problem: Problem,
-) -> plans.CallPlan:
-    forward = grads == FORWARD
-    input, weight, other = tensors
-    order = _internals.result_format(input, weight, other if forward else None, geometry)
-    dtype = _dtype(tensors)
-    names = ("input", "weight", "bias" if forward else "grad_output")
-    forms = {n: TENSOR_HOST.form(t) for n, t in zip(names, tensors, strict=True) if t is not None}
-    _build(conv, problem, dtype, grads, training=weight.requires_grad and torch.is_grad_enabled())
-    last = order != torch.contiguous_format
-    planner = CallPlanner(conv._source, conv._layer, TENSOR_HOST, names, forms, last, problem)
-    return planner.forward(None) if forward else planner.backward([*map(bool, grads)])
-
-
 @lru_cache(maxsize=1024)
-def _conv(geometry: Geometry, algorithm: str, threads: int) -> convgen.Conv:
+def _conv(geometry: Geometry, algorithm: str, threads: int | None, tf32: bool) -> convgen.Conv:
     def per_axis(values: Sequence[int]) -> int | Sequence[int]:
         return values[0] if len(values) == 1 else values
 
@@ -197,6 +238,7 @@ def _conv(geometry: Geometry, algorithm: str, threads: int) -> convgen.Conv:
         output_padding=per_axis(geometry.output_padding),
         algorithm=algorithm,
         threads=threads,
+        tf32=tf32,
     )
 
 
@@ -207,19 +249,23 @@ def _dtype(tensors: Sequence[Tensor | None]) -> str:
     return names.pop()
 
 
-def _build(
-    conv: convgen.Conv, problem: Problem, dtype: str, grads: Sequence[str | None], training: bool
-) -> None:
+def _build(call: Call, grads: Grads, training: bool) -> None:
     """Compile all that a training step will need at once, which keeps every core busy."""
-    needed = [grad for grad in grads if grad] + ["weight"] * training
-    kind = (problem.dims, dtype, frozenset(needed))
-    if kind in _unbuildable:
-        raise ToolchainError(_unbuildable[kind])
+    needed, tf32 = [grad for grad in grads if grad] + ["weight"] * training, bool(call.conv.tf32)
+    kind = (call.device.target, call.problem.dims, call.dtype)
+    key = (*kind, frozenset(needed), tf32)
+    if key in _unbuildable:
+        raise ToolchainError(_unbuildable[key])
     try:
-        conv._source.libraries("cpu", problem.dims, dtype, problem.transposed, needed)
+        call.conv._source.libraries(*kind, call.problem.transposed, needed, tf32)
     except ToolchainError as error:
-        _unbuildable[kind] = str(error)
+        _unbuildable[key] = str(error)
         raise
+
+
+def _layer_name(weight: Tensor, geometry: Geometry) -> str:
+    where = "" if weight.is_cpu else f" on {weight.device}"
+    return _describe(tuple(weight.shape), dtype_name(weight), geometry) + where
 
 
 @lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 import convgen
+from convgen.runtime.arguments import flag
 from convgen.runtime.names import DTYPE_SUFFIXES
 from convgen.runtime.problem import Problem
 
@@ -35,14 +36,15 @@ class Setting(NamedTuple):
     algorithm: str = "auto"
     dtypes: frozenset[str] | None = None
     grads: frozenset[str] | None = None
+    cuda: bool = False
 
     @classmethod
-    def of(cls, algorithm: str, dtypes: Dtypes, passes: Passes) -> Setting:
+    def of(cls, algorithm: str, dtypes: Dtypes, passes: Passes, cuda: bool) -> Setting:
         """Names a wrong argument now, and not in the first layer."""
         convgen.Conv(algorithm=algorithm)
         names = _chosen("passes", passes, _PASSES)
         grads = None if names is None else frozenset().union(*(_PASSES[name] for name in names))
-        return cls(algorithm, _chosen("dtypes", dtypes, DTYPE_SUFFIXES), grads)
+        return cls(algorithm, _chosen("dtypes", dtypes, DTYPE_SUFFIXES), grads, flag("cuda", cuda))
 
     def takes(self, dtype: str) -> bool:
         """Whether layers of this dtype are enabled."""

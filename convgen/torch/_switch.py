@@ -1,9 +1,10 @@
-"""Turning the override of PyTorch's CPU convolutions on and off."""
+"""Turning the override of PyTorch's convolutions on and off."""
 
 from __future__ import annotations
 
 import os
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import _GeneratorContextManager, contextmanager
@@ -12,42 +13,55 @@ from typing import Any
 import torch
 
 from convgen.torch import _internals
-from convgen.torch._overrides import Overrides
+from convgen.torch._overrides import GpuOverrides, Overrides
 from convgen.torch._report import warn_once
 from convgen.torch._setting import Dtypes, Passes, Setting
 
 
-class _Switch:
-    """The one registration that a process has with PyTorch's dispatcher."""
+class _Registration:
+    """The kernels that a process has registered under one dispatch key, if any."""
 
-    def __init__(self) -> None:
-        self.setting: Setting | None = None
-        self.lock = threading.Lock()
+    def __init__(self, key: str, kind: type[Overrides]) -> None:
+        self._key, self._kind = key, kind
         self._library: Any = None
         self._overrides: Overrides | None = None
         # Removing a kernel frees it, even while a call in another thread is waiting to enter it.
         self._recent_kernels: deque[Callable[..., Any]] = deque(maxlen=1024)
 
+    def set(self, setting: Setting | None) -> None:
+        if setting is None:
+            if self._library is not None:
+                self._library._destroy()
+            self._library = None
+            return
+        overrides = self._overrides = self._overrides or self._kind(self._key)
+        overrides.setting = setting
+        if self._library is not None:
+            return
+        self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        for operator, key, kernel in overrides.kernels:
+            with warnings.catch_warnings():
+                # PyTorch has a backward kernel under this very key for CUDA. It returns afterwards.
+                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                self._library.impl(operator, kernel, key)
+            self._recent_kernels.append(_internals.stock_kernel(operator, key))
+
+
+class _Switch:
+    """The one setting that a process has."""
+
+    def __init__(self) -> None:
+        self.setting: Setting | None = None
+        self.lock = threading.Lock()
+        self._cpu, self._cuda = _Registration("CPU", Overrides), _Registration("CUDA", GpuOverrides)
+
     def set(self, setting: Setting | None) -> Setting | None:
         """Switch to a setting, or off with `None`. Returns the previous one."""
         with self.lock:
-            previous = self.setting
-            if setting is not None:
-                self._register(setting)
-            elif previous is not None:
-                self._library._destroy()
-            self.setting = setting
+            self._cpu.set(setting)
+            self._cuda.set(setting if setting and setting.cuda else None)
+            previous, self.setting = self.setting, setting
             return previous
-
-    def _register(self, setting: Setting) -> None:
-        overrides = self._overrides = self._overrides or Overrides()
-        overrides.setting = setting
-        if self.setting is not None:
-            return
-        self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-        for operator, key, kernel in overrides.kernels():
-            self._library.impl(operator, kernel, key)
-            self._recent_kernels.append(_internals.stock_kernel(operator, key))
 
 
 _switch = _Switch()
@@ -65,12 +79,17 @@ def _turn_on(setting: Setting) -> Setting | None:
     return _switch.set(setting)
 
 
-def enable(algorithm: str = "auto", *, dtypes: Dtypes = None, passes: Passes = None) -> None:
+def enable(
+    algorithm: str = "auto", *, dtypes: Dtypes = None, passes: Passes = None, cuda: bool = False
+) -> None:
     """Send every CPU convolution of this process through convgen, forward and backward.
 
     `algorithm` is as in `convgen.Conv`. `dtypes` and `passes` narrow the switch to one or several
     of each, and PyTorch keeps the rest. The passes are "forward", "input", "weight" (with the
     bias) and "backward" (all gradients). The switch holds for all threads.
+
+    With `cuda` it takes CUDA tensors too. A pass is then raced against PyTorch's when it is first
+    met, and is ours only if it agrees and is faster. That has never run on a GPU.
 
     >>> import convgen.torch
     >>> convgen.torch.enable()
@@ -79,7 +98,7 @@ def enable(algorithm: str = "auto", *, dtypes: Dtypes = None, passes: Passes = N
     >>> convgen.torch.enable(dtypes="float32", passes="backward")
     >>> convgen.torch.disable()
     """
-    _turn_on(Setting.of(algorithm, dtypes, passes))
+    _turn_on(Setting.of(algorithm, dtypes, passes, cuda))
 
 
 def disable() -> None:
@@ -93,7 +112,7 @@ def is_enabled() -> bool:
 
 
 def enabled(
-    algorithm: str = "auto", *, dtypes: Dtypes = None, passes: Passes = None
+    algorithm: str = "auto", *, dtypes: Dtypes = None, passes: Passes = None, cuda: bool = False
 ) -> _GeneratorContextManager[None]:
     """`enable` for a block or a decorated function, then the previous setting again.
 
@@ -105,7 +124,7 @@ def enabled(
     """
     if callable(algorithm):  # the decorated function would silently never run
         raise TypeError(f"algorithm={algorithm!r} must be a name: to decorate, write @enabled()")
-    return _while_on(Setting.of(algorithm, dtypes, passes))
+    return _while_on(Setting.of(algorithm, dtypes, passes, cuda))
 
 
 @contextmanager
