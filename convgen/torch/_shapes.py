@@ -77,8 +77,7 @@ def _axis(
     if padding in ("same", "same_lower"):
         return _same(transposed, size, window, padding == "same_lower", wanted)
     if isinstance(padding, str):
-        full = _relations.full_padding(taps, dilation)
-        padding = {"valid": 0, "full": (full, full), "causal": (full, 0)}[padding]
+        padding = _relations.named_padding(padding, size, *window)
     before, after = padding if isinstance(padding, tuple) else (padding, padding)
     if not transposed:
         output = _relations.output_size(size, *window, before, after)
