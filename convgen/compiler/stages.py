@@ -123,11 +123,7 @@ def cached(specs: Sequence[Spec]) -> list[Path]:
 
 def load(specs: Sequence[Spec]) -> list[Library]:
     """Each library, from the cache and ready to call."""
-    try:
-        return [Library(folder) for folder in cached(specs)]
-    except (OSError, ImportError):
-        # Another process may have cleared the cache between finding an entry and opening it.
-        return [Library(folder) for folder in cached(specs)]
+    return [Library(folder) for folder in cached(specs)]
 
 
 def warn_serial() -> None:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from operator import attrgetter
 from pathlib import Path
-from struct import Struct
 from typing import Any
 
 from _cffi_backend import FFI
@@ -33,9 +32,6 @@ _GEOMETRY = ("kernel_size", "stride", "dilation")
 
 #: From about this many cycles on, a pass gains from threads, and a microsecond is nothing to it.
 _LONG_CYCLES, _PRODUCTS_PER_CYCLE = 1 << 19, 16
-
-#: A 64-bit little-endian file's magic, and its section headers' offset, size and number.
-_ELF_HEADER, _ELF_MAGIC = Struct("<6s34xQ10xHH"), b"\x7fELF\x02\x01"
 
 _ffi: Any = FFI()
 _POINTER = _ffi.typeof("void *")
@@ -261,8 +257,6 @@ def _declarations(folder: Path, name: str) -> Any:
 def _open(ffi: Any, path: Path) -> Any:
     if not path.exists():
         raise ImportError(f"{path} has not been built: run make in {path.parent}")
-    if _is_cut_short(path):
-        raise ImportError(f"{path} is cut short: copy it again, or run make -B in {path.parent}")
     try:
         # Unloading a library would take the OpenMP runtime from under its parked threads.
         return ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE)
@@ -274,16 +268,6 @@ def _open(ffi: Any, path: Path) -> Any:
             f"{path.name} needs the OpenMP runtime {missing[0]}: install it (libgomp1 or libomp5 "
             f"on Debian), or build the module with --no-openmp. {error}"
         ) from error
-
-
-def _is_cut_short(path: Path) -> bool:
-    """Whether an ELF file lacks its last part, the section headers. Loading one would crash."""
-    with path.open("rb") as file:
-        header = file.read(_ELF_HEADER.size)
-    if len(header) < _ELF_HEADER.size:
-        return True
-    magic, start, each, count = _ELF_HEADER.unpack(header)
-    return bool(magic == _ELF_MAGIC and path.stat().st_size < start + each * count)
 
 
 def _check_geometry(library: Library, problem: Problem) -> None:

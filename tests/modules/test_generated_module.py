@@ -134,14 +134,6 @@ def test_a_missing_openmp_runtime_is_named(folder, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads an ELF file")
-@pytest.mark.parametrize("kept", [0, 0.1, 0.5, 0.999])
-def test_a_library_that_is_cut_short_is_named(narrow, tmp_path, kept):
-    library = shutil.copytree(narrow, tmp_path / "narrow") / "libnarrow.so"
-    os.truncate(library, int(kept * library.stat().st_size))
-    assert f"ImportError: {library} is cut short" in python("import narrow", tmp_path)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads an ELF file")
 def test_symbols(folder, narrow):
     def symbols(library, which):
         listing = run("nm", "--dynamic", f"--{which}-only", library).stdout

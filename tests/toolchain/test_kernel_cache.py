@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 from convgen.cli import app
 from convgen.compiler import paths, stages
 from convgen.compiler.plan.spec import Spec, Variant
-from convgen.compiler.toolchain import builder, cache_folder, cc, keys, locks, nvcc
+from convgen.compiler.toolchain import builder, cache, cache_folder, cc, keys, nvcc
 from convgen.compiler.toolchain.tools import ToolchainError
 
 NOBODY = 65534
@@ -57,7 +57,7 @@ def start(*names):
 
 
 def contents(root):
-    return {path.name for path in root.iterdir()} - {"convgen.lock"}
+    return {path.name for path in root.iterdir()} - {"convgen.locks"}
 
 
 def key_of(spec):
@@ -148,6 +148,7 @@ def test_key_covers_every_field_of_the_description():
         "archs": ("sm_80",),
         "openmp": False,
         "emulate": True,
+        "tf32": True,
     }
     assert set(changes) == {field.name for field in fields(Spec)}
     specs = [base, *(replace(base, **{name: value}) for name, value in changes.items())]
@@ -212,10 +213,7 @@ def test_racing_threads(root):
 
 def test_a_race_without_locks_has_one_winner(root, monkeypatch):
     """Another process finishes the same entry while we compile, as where locks do not work."""
-    monkeypatch.setattr(locks.Locks, "wait_for", lambda *_: None)
-    monkeypatch.setattr(
-        "convgen.compiler.toolchain.cache.Cache._remove_abandoned_drafts", lambda *_: None
-    )
+    monkeypatch.setattr(cache.Cache, "_lock", lambda *_: False)
     build = builder.build
 
     def lose(*args):
@@ -250,34 +248,35 @@ def test_a_killed_build_leaves_no_lock_and_no_litter(root, stuck_build, monkeypa
     stuck_build.kill()  # its compiler lives on
     stuck_build.wait()
     assert len(contents(root)) == 1
-    monkeypatch.setattr(locks.time, "sleep", lambda _: pytest.fail("waited for a dead process"))
+    monkeypatch.setattr(cache, "_PATIENCE", 0)
     assert answer() == ANSWER
     assert contents(root) == {folder().name}
 
 
 def test_a_suspended_build_is_left_alone_and_not_awaited_for_ever(root, stuck_build, monkeypatch):
     draft = contents(root)
-    monkeypatch.setattr(locks, "_PATIENCE", 0.1)
+    monkeypatch.setattr(cache, "_PATIENCE", 0.1)
     assert answer() == ANSWER
     cache_folder.configured().clear()
     assert contents(root) == draft
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_child_forked_during_a_build_can_build(root):
-    root.mkdir()
-    held, done = threading.Event(), threading.Event()
+def test_a_child_forked_during_a_build_can_build(monkeypatch):
+    held, done, build = threading.Event(), threading.Event(), builder.build
 
-    def hold():
-        with locks.opened(root / "convgen.lock"):
+    def hold(*arguments):
+        if not held.is_set():
             held.set()
             done.wait()
+        build(*arguments)
 
-    holder = threading.Thread(target=hold)
+    monkeypatch.setattr(builder, "build", hold)
+    holder = threading.Thread(target=answer)
     holder.start()
     held.wait()
     if (child := os.fork()) == 0:
-        signal.alarm(120)
+        signal.alarm(100)
         try:
             os._exit(answer())
         finally:

@@ -13,19 +13,21 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from convgen.compiler.toolchain import locks
 from convgen.compiler.toolchain.keys import KEY_DIGITS
 from convgen.compiler.toolchain.permissions import others_can_write
 
 _KEY = rf"\w+-[0-9a-f]{{{KEY_DIGITS}}}"
 _ENTRY = re.compile(rf"({_KEY})\.kernels")
 _DRAFT = re.compile(rf"({_KEY})\.draft-\w+")
-_LOCK_FILE = "convgen.lock"
+_LOCKS = "convgen.locks"
 _SEAL = "checksums.json"
+
+#: A lock's holder may have been suspended. After this many seconds we build for ourselves.
+_PATIENCE = 120.0
 
 #: Builds a library in each folder, given by key.
 Fill = Callable[[Mapping[str, Path]], None]
@@ -71,11 +73,12 @@ class Cache:
         """The entries' folders. Those that are missing are built by one call of `fill`."""
         missing = [key for key in dict.fromkeys(keys) if not self.has(key)]
         if missing:
-            with locks.opened(self.root / _LOCK_FILE) as held:
-                self._remove_abandoned_drafts(held)
-                held.wait_for(missing)
+            self._remove_abandoned_drafts()
+            with ExitStack() as held:
+                for key in sorted(missing):
+                    self._lock(key, held, _PATIENCE)
                 self._add([key for key in missing if not self.has(key)], fill)
-                self._trim(keep=keys)
+            self._trim(keep=keys)
         return [self.folder(key) for key in keys]
 
     def entries(self) -> list[Entry]:
@@ -90,11 +93,9 @@ class Cache:
     def clear(self) -> list[Entry]:
         """Remove every entry, and what killed builds left. Returns the entries."""
         entries = self.entries()
-        if entries or self._named(_DRAFT):
-            with locks.opened(self.root / _LOCK_FILE) as held:
-                for entry in entries:
-                    self._remove(entry.key)
-                self._remove_abandoned_drafts(held)
+        for entry in entries:
+            self._remove(entry.key)
+        self._remove_abandoned_drafts()
         return entries
 
     def _add(self, keys: Sequence[str], fill: Fill) -> None:
@@ -136,13 +137,22 @@ class Cache:
                 self._remove(entry.key)
                 excess -= entry.size
 
-    def _remove_abandoned_drafts(self, held: locks.Locks) -> None:
+    def _remove_abandoned_drafts(self) -> None:
         """A draft whose lock nobody holds was left by a build that was killed."""
         for key, draft in self._named(_DRAFT):
-            with suppress(OSError):
-                if held.take(key):
+            with ExitStack() as held:
+                if self._lock(key, held, 0):
                     shutil.rmtree(draft, ignore_errors=True)
-                    held.release(key)
+
+    def _lock(self, key: str, held: ExitStack, seconds: float) -> bool:
+        """Whether a key's lock was had. Locks only save work, since entries appear by rename."""
+        from filelock import FileLock
+
+        with suppress(OSError):  # a timeout, or a network file system that has no locks
+            (self.root / _LOCKS).mkdir(mode=0o700, exist_ok=True)
+            held.enter_context(FileLock(self.root / _LOCKS / key, timeout=seconds))
+            return True
+        return False
 
     def _new_draft(self, key: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{key}.draft-", dir=self.root))

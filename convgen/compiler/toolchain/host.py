@@ -9,7 +9,9 @@ from convgen.compiler.plan.isa import ISAS, Isa
 from convgen.compiler.toolchain.tools import ToolchainError
 
 _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
-_NUMPY_FEATURE_NAMES = {"fma": "FMA3"}
+
+#: What NumPy calls the instruction sets that not every processor has: before 2.4, and since.
+_NUMPY_NAMES = {"avx512": {"AVX512_SKX", "X86_V4"}, "avx2": {"AVX2", "X86_V3"}}
 
 
 def require_supported_system() -> None:
@@ -39,12 +41,14 @@ def runnable_isas() -> tuple[Isa, ...]:
     """The instruction sets that this processor runs, the fastest first."""
     # NumPy has already asked the processor and the operating system. Asking a compiler would
     # cost a process on every start, and /proc/cpuinfo is wrong under emulators.
-    from numpy._core._multiarray_umath import __cpu_features__ as present
+    from numpy import show_config
 
+    extensions = show_config(mode="dicts")["SIMD Extensions"]
+    present = {*extensions.get("baseline", ()), *extensions.get("found", ())}
     return tuple(
         isa
         for isa in isas_of(architecture())
-        if all(present.get(_NUMPY_FEATURE_NAMES.get(name, name.upper())) for name in isa.features)
+        if not isa.features or present & _NUMPY_NAMES[isa.name]
     )
 
 
