@@ -91,19 +91,20 @@ _BEYOND_CPU, _BEYOND_CUDA = (
 )
 
 
-def is_plain(*tensors: Any) -> bool:
+def is_plain(first: Any, second: Any, third: Any) -> bool:
     """Whether these are ordinary tensors of one kind of device, which only autograd follows.
 
-    Every subclass, lazy view, mode, tracer and transform shows as a dispatch key. None is ignored.
+    Every subclass, lazy view, mode, tracer and transform shows as a dispatch key. The third may be
+    None.
     """
+    tensors = (first, second) if third is None else (first, second, third)
     if is_compiling() or forward_ad._current_level >= 0 or has_torch_function(tensors):
         return False
     keys = _private._dispatch_tls_local_include_set().raw_repr()
     for tensor in tensors:
-        if isinstance(tensor, Tensor):
-            keys |= _private._dispatch_keys(tensor).raw_repr()
-        elif tensor is not None:
+        if not isinstance(tensor, Tensor):
             return False
+        keys |= _private._dispatch_keys(tensor).raw_repr()
     return not (keys & _BEYOND_CPU and keys & _BEYOND_CUDA)
 
 

@@ -71,7 +71,9 @@ def conv(
     if is_compiling():
         options = _numbers(options)
     layer = encoded(*options, algorithm, tf32)
-    if output_size is None and is_plain(input, weight, bias) and not _is_autocasting():
+    if output_size is None and is_plain(input, weight, bias):
+        if _is_autocasting():
+            input, weight, bias = _autocast(input), _autocast(weight), _autocast(bias)
         return convolve(layer, (), input, weight, bias)  # type: ignore[no-any-return]
     return _in_general(layer, output_size, input, weight, bias)  # type: ignore[no-any-return]
 
@@ -143,11 +145,11 @@ torch.fx.wrap("_sized")
 
 def _autocast(tensor: Any) -> Any:
     """Under autocast, lower an operand's precision as PyTorch does for its own convolutions."""
-    if not isinstance(tensor, Tensor) or tensor.device.type not in ("cpu", "cuda"):
+    if not isinstance(tensor, Tensor) or not (tensor.is_cuda or tensor.is_cpu):
         return tensor
     eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    if eligible and torch.is_autocast_enabled(tensor.device.type):
-        return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    if eligible and torch.is_autocast_enabled(kind := "cuda" if tensor.is_cuda else "cpu"):
+        return tensor.to(dtype=torch.get_autocast_dtype(kind))
     return tensor
 
 

@@ -210,3 +210,18 @@ def test_a_subclass_of_tensor_comes_back():
         pass
 
     assert type(twins(False)[0](images().as_subclass(Image))) is Image
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_known_call_is_still_checked(grad, agree):
+    (ours, theirs), x = twins(False), images()
+    with torch.set_grad_enabled(grad):
+        for view in (x, x, x.transpose(2, 3).contiguous().transpose(2, 3), x.flip(0), x[:, :, 1:]):
+            agree(ours(view), theirs(view))
+        with pytest.raises(TypeError, match="share one dtype"):
+            ours(x.float())
+        with pytest.raises(TypeError, match="input must be a PyTorch tensor"):
+            ours(None)
+        x.untyped_storage().resize_(0)
+        with pytest.raises(TypeError, match="no data"):
+            ours(x)
