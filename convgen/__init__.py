@@ -1,8 +1,8 @@
 """A compiler for convolution backward passes.
 
-`Conv` and `grad` run the passes, `formulas` shows the maths behind them, and `convgen.torch`
-puts the kernels under PyTorch. Each is imported on first use, so none pays for the others.
-Every other module of the package is internal.
+`Conv` and `grad` run the passes, `formulas` shows the maths behind them, and `convgen.torch` and
+`convgen.jax` put the kernels under PyTorch and JAX. Each is imported on first use, so none pays
+for the others. Every other module of the package is internal.
 """
 
 import typing as _typing
@@ -20,7 +20,7 @@ else:
     def __getattr__(name):
         if name in _HOMES:
             globals()[name] = getattr(_import_module(_HOMES[name]), name)
-        elif name in ("grad", "torch"):
+        elif name in ("grad", "jax", "torch"):
             globals()[name] = _import_module(f"convgen.{name}")
         elif name == "__version__":
             globals()[name] = _import_module("importlib.metadata").version("convgen")

@@ -1,0 +1,91 @@
+"""The kernel for a reading, planned once and handed to the handler."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+import convgen
+from convgen.compiler.toolchain import host
+from convgen.compiler.toolchain.tools import ToolchainError
+from convgen.jax import _arrange, _handler, _report
+from convgen.jax._readings import OUT, Reading
+from convgen.runtime.library import Kernel
+
+
+@dataclass(frozen=True)
+class Pass:
+    """How a compiled program calls a kernel. `operands` are `LHS` and `RHS` in the kernel's order.
+
+    The `key` depends on the problem alone, so JAX's persistent cache serves other processes.
+    """
+
+    target: str
+    key: np.int64
+    operands: tuple[int, ...]
+
+
+_lock = threading.Lock()
+_added: dict[int, tuple[str, _handler.Counter]] = {}
+
+#: Why the kernels of a rank and a dtype did not build, so that no other layer tries again.
+_unbuildable: dict[tuple[int, str], str] = {}
+
+
+def find(reading: Reading, dtype: str, algorithm: str) -> Pass:
+    """The pass for a reading. Raises if no kernel can run it."""
+    kind = (reading.convolution.dims, dtype)
+    if kind in _unbuildable:
+        raise ToolchainError(_unbuildable[kind])
+    try:
+        _handler.load()
+        kernel = _kernel(reading, dtype, algorithm)
+    except ToolchainError as error:
+        _unbuildable[kind] = str(error)
+        raise
+    transposed = kernel.request.problem.transposed
+    roles = (reading.g, reading.w) if transposed else (reading.x, reading.w, reading.g)
+    operands = tuple(array for array in roles if array != OUT)
+    arrays = (*operands, OUT)
+    elements = [math.prod(_arrange.kernel_shape(reading, array)) for array in arrays]
+    weight = (arrays.index(reading.w), reading.weight_rows)
+    digest = hashlib.blake2b(repr((kernel.request, weight)).encode(), digest_size=8).digest()
+    key = int.from_bytes(digest, "little") >> 1
+    with _lock:
+        if key not in _added:
+            _added[key] = _handler.add(key, kernel, elements, *weight)
+        _report.note_pass(reading, dtype, *_added[key])
+    return Pass(_handler.TARGETS[reading.grad], np.int64(key), operands)
+
+
+def _kernel(reading: Reading, dtype: str, algorithm: str) -> Kernel:
+    axes, shapes = reading.axes, reading.shapes
+    # One convolution is both a plain layer's input gradient and the transposed layer's forward
+    # pass. They run the same kernels, but the latter is causal in more cases.
+    transposed = reading.x == OUT and reading.is_causal(True) and not reading.is_causal(False)
+    conv = convgen.Conv(
+        [axis.stride for axis in axes],
+        [(axis.pad_before, axis.pad_after) for axis in axes],
+        [axis.dilation for axis in axes],
+        reading.groups,
+        transposed=transposed,
+        algorithm=algorithm,
+        threads=host.cores(),
+    )
+    input, output = (reading.g, reading.x) if transposed else (reading.x, reading.g)
+    (kernel,) = conv._kernels(
+        ["forward" if transposed else reading.grad],
+        shapes[input],
+        shapes[reading.w],
+        dtype,
+        output_size=shapes[output][2:],
+        input_last=reading.is_last(input),
+        weight_last=reading.is_last(reading.w),
+        output_last=reading.is_last(output),
+        per_sample=reading.per_sample,
+    )
+    return kernel
