@@ -7,8 +7,8 @@ except ModuleNotFoundError as _error:
         "convgen.jax needs JAX: run `pip install jax`", name=_error.name
     ) from _error
 
+from convgen.inspection.usage import Entry, Report
 from convgen.jax._report import report
 from convgen.jax._switch import disable, enable, enabled, is_enabled
-from convgen.reports import Entry, Report
 
 __all__ = ["Entry", "Report", "disable", "enable", "enabled", "is_enabled", "report"]

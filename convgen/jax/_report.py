@@ -6,9 +6,9 @@ import threading
 import warnings
 from dataclasses import dataclass, field
 
+from convgen.inspection.usage import Entry, Report
 from convgen.jax._handler import Counter
 from convgen.jax._readings import LHS, RHS, Convolution, Reading, read
-from convgen.reports import Entry, Report
 from convgen.runtime.arguments import Shape
 from convgen.runtime.names import variant_name
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 
-from convgen.reports import Entry as Entry
-from convgen.reports import Report as Report
+from convgen.inspection.usage import Entry as Entry
+from convgen.inspection.usage import Report as Report
 
 
 @dataclass

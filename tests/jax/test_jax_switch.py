@@ -38,6 +38,7 @@ def run_script(text, **environment):
 
 
 def test_a_jitted_function_follows_the_switch_and_compiles_once_for_each_side():
+    convgen.jax.enable()  # the first in a process changes the keys of both sides
     traces = []
     function = jax.jit(lambda x, w: traces.append(1) or layer(x, w))
     for on in (False, True, False, True, True):
