@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from convgen.cli import network
 from convgen.cli.values import per_axis
 
 _Text = str | None
@@ -20,7 +21,10 @@ def _per_axis_option(meaning: str) -> typer.models.OptionInfo:
 
 
 def formulas(
-    dims: Annotated[int, typer.Option(help="Spatial axes, 1 to 6.", show_default=False)],
+    dims: Annotated[int | None, typer.Option(help="Spatial axes, 1 to 6.")] = None,
+    model: Annotated[
+        _Text, typer.Option(metavar="FILE", help="Instead, an ONNX model's sizes and fields.")
+    ] = None,
     transposed: Annotated[bool, typer.Option(help="Of a transposed layer.")] = False,
     grad: Annotated[str, typer.Option(metavar="forward|input|weight|bias|double")] = "input",
     format: Annotated[str, typer.Option(metavar="text|latex|markdown|json")] = "text",
@@ -45,6 +49,17 @@ def formulas(
     radix: Annotated[int | None, typer.Option(help="Show this one butterfly.")] = None,
 ) -> None:
     """Show a pass's formulas with their steps, and evaluate them for given numbers."""
+    if model is not None:
+        network.refuse_flags(dims=dims, transposed=transposed, grad=grad != "input", draw=draw)
+        network.refuse_flags(kernel_size=kernel_size, stride=stride, dilation=dilation, axis=axis)
+        network.refuse_flags(
+            padding=padding, output_size=output_size, output_padding=output_padding
+        )
+        network.refuse_flags(winograd=winograd, tile=tile, fft=fft, radix=radix)
+        typer.echo(network.formulas(model, input_size, format.lower()))
+        return
+    if dims is None:
+        raise ValueError("give --dims for one layer, or --model for a network")
     from convgen.inspection import evaluation, report, variant  # SymPy would slow other commands
 
     name = _padding_name(padding)

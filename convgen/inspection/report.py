@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from convgen.compiler.symbolic.calls import Values
@@ -40,22 +40,19 @@ class Report:
 
     def written(self, format: str) -> str:
         """As `"text"`, `"latex"`, `"markdown"` or `"json"`."""
-        if format == "json":
-            return json.dumps(self._data(), indent=2)
-        if format not in _WRITERS:
-            raise ValueError(f"--format is {format!r}; choose from {', '.join(_WRITERS)}, json")
-        return _WRITERS[format](self._blocks())
+        return written(format, self._blocks, self._data)
 
     def _blocks(self) -> Iterator[sections.Block]:
-        yield from sections.variant(self.derived, self.values)
-        for transform in self.transforms:
-            yield from sections.winograd(transform)
-        for fly in self.butterflies:
-            yield from sections.fft(fly)
+        """What was asked for comes first, and then how it follows."""
         if self.values:
             yield from sections.evaluated(self.values)
         if self.picture:
             yield from sections.windows(self.picture.axis, self.picture.drawing)
+        for transform in self.transforms:
+            yield from sections.winograd(transform)
+        for fly in self.butterflies:
+            yield from sections.fft(fly)
+        yield from sections.variant(self.derived, self.values)
 
     def _data(self) -> dict[str, object]:
         whole = data.variant(self.derived, self.values) | {"values": self.values}
@@ -67,6 +64,17 @@ class Report:
         if self.butterflies:
             whole["fft"] = [data.fft(fly) for fly in self.butterflies]
         return whole
+
+
+def written(
+    format: str, blocks: Callable[[], Iterator[sections.Block]], data: Callable[[], object]
+) -> str:
+    """The `data` as JSON, or the `blocks` in any other format."""
+    if format == "json":
+        return json.dumps(data(), indent=2)
+    if format not in _WRITERS:
+        raise ValueError(f"--format is {format!r}; choose from {', '.join(_WRITERS)}, json")
+    return _WRITERS[format](blocks())
 
 
 def picture(derived: Derived, values: Values, axis: int) -> Picture:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy
@@ -87,7 +87,7 @@ def _calls(derived: Derived, values: calls.Values) -> Iterator[Block]:
         yield Verbatim(calls.code(result, derived.dims, derived.transposed, values))
 
 
-def evaluated(values: calls.Values) -> Iterator[Block]:
+def evaluated(values: Mapping[str, Sequence[float]]) -> Iterator[Block]:
     """A table with a row for each name and a column for each axis."""
     yield Heading("Values, by axis")
     names = max(map(len, values))
@@ -95,7 +95,7 @@ def evaluated(values: calls.Values) -> Iterator[Block]:
     yield Verbatim([f"{name:{names}}  {_row(row, width)}" for name, row in values.items()])
 
 
-def _row(values: Iterable[int], width: int) -> str:
+def _row(values: Iterable[float], width: int) -> str:
     return "  ".join(f"{value:{width}}" for value in values)
 
 

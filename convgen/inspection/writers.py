@@ -55,7 +55,8 @@ def _latex(block: Block) -> list[str]:
 
 def _escaped(prose: str) -> str:
     signs = {"_": r"\_", "<=": r"$\le$", ">=": r"$\ge$", "<": "$<$", ">": "$>$"}
-    return re.sub("|".join(signs), lambda match: signs[match[0]], prose)
+    signs |= {sign: rf"\symbol{{{ord(sign)}}}" for sign in "\\{}$%&#^~"}  # in a model's names
+    return re.sub("|".join(map(re.escape, signs)), lambda match: signs[match[0]], prose)
 
 
 def markdown(blocks: Iterable[Block]) -> str:

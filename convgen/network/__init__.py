@@ -1,0 +1,1 @@
+"""Compiling a whole network: `convgen build --model`. `stages.py` lists the steps."""
