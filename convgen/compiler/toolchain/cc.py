@@ -69,6 +69,14 @@ def find() -> tuple[str, ...]:
     return find_program("CC", preferred + _PROGRAMS, INSTALL_COMPILER)
 
 
+def find_native() -> tuple[str, ...]:
+    """A C compiler whose programs run here, which `CC`'s may not."""
+    command = find()
+    if not os.environ.get("CC") or architecture(command) == host.architecture():
+        return command
+    return find_program("HOSTCC", _PROGRAMS, "Set HOSTCC to a C compiler for this machine.")
+
+
 def toolchain(spec: Spec, *, generic: bool = False) -> Toolchain:
     """How to build a CPU library: here, or if `generic` on a machine that we know nothing of."""
     return _toolchain(("cc",) if generic else find(), spec.openmp, generic)

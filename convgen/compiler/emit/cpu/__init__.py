@@ -6,6 +6,7 @@ passes. It includes the planner and the kernels, and they include what they need
 
 from __future__ import annotations
 
+from convgen.compiler.emit.cpu.frozen import freeze
 from convgen.compiler.emit.cpu.units import kernels
 
-__all__ = ["kernels"]
+__all__ = ["freeze", "kernels"]

@@ -12,7 +12,7 @@ from convgen.compiler.emit.cpu.machine import Machine, machines_of
 from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.spec import Spec
 
-_KERNEL = re.compile(r"^static const kernel (\w+) =", re.MULTILINE)
+KERNEL = re.compile(r"^static const kernel (\w+) =", re.MULTILINE)
 
 
 def kernels(spec: Spec) -> Sources:
@@ -45,7 +45,7 @@ def kernels(spec: Spec) -> Sources:
 def kernel_names(headers: Headers, family: str) -> dict[str, list[str]]:
     """The C names of a library's kernels, by the stem of the file that defines them."""
     stems = needed(headers.spec, family, headers.machine)
-    return {stem: _KERNEL.findall(headers[f"kernels/{family}/{stem}.h"]) for stem in stems}
+    return {stem: KERNEL.findall(headers[f"kernels/{family}/{stem}.h"]) for stem in stems}
 
 
 def unit(headers: Headers, family: str, *, several_machines: bool = False) -> str:

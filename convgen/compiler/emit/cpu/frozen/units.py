@@ -1,0 +1,201 @@
+"""Translation units that hold plans as constants, each with just the code that those need."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import textwrap
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from convgen.compiler.emit.cpu.catalogue import FAMILIES
+from convgen.compiler.emit.cpu.frozen.pruning import pruned
+from convgen.compiler.emit.cpu.frozen.rehearsal import Plan, Rehearsal
+from convgen.compiler.emit.cpu.headers import Headers
+from convgen.compiler.emit.cpu.machine import machines_of
+from convgen.compiler.emit.cpu.units import KERNEL
+from convgen.compiler.emit.cutting.declarations import Declaration, joined, split
+from convgen.compiler.emit.cutting.structs import initializer
+from convgen.compiler.emit.formulas import describe
+from convgen.compiler.emit.rendering import Sources, Unit, render
+from convgen.compiler.plan.passes import Choice, Frozen, Pass, Workspace
+from convgen.compiler.plan.spec import ALL_VARIANTS, Spec
+from convgen.compiler.toolchain import host
+
+#: A pass is planned for each of these, and a call takes the first that is enough for its threads.
+_THREADS = (1, 2, 4, 16, 64)
+
+#: A pass that is alone in its unit has its plan folded into the code, which shows in a short one.
+#: But each such unit takes a second to build, so a library with many short passes has none.
+_SHORT_MULTIPLICATIONS, _MOST_ALONE = 1 << 19, 16
+
+#: What the code reads of a job, and could read from a constant.
+_JOB_MEMBER = r"\b\w+(?:(?:->|\.)job)?(?:->|\.){}\b(?! =)"
+
+
+@dataclass(frozen=True)
+class _Constant:
+    type: str
+    name: str
+    value: str
+
+
+def freeze(spec: Spec, passes: Sequence[Pass]) -> Frozen:
+    """The sources of `passes`, for each of the instruction sets of `spec`."""
+    rehearsals = list(_rehearsals(spec, passes))
+    short = [it for it in passes if it.form.multiplications <= _SHORT_MULTIPLICATIONS]
+    alone = set(short if len(short) <= _MOST_ALONE else ())
+    files: dict[str, str] = {}
+    plans: dict[str, dict[str, list[Plan]]] = {it.symbol: {} for it in passes}
+    with (
+        tempfile.TemporaryDirectory(prefix="convgen-") as temporary,
+        ThreadPoolExecutor(host.cores()) as pool,
+    ):
+        compiled = [
+            pool.submit(it.compile, it.source(), Path(tempfile.mkdtemp(dir=temporary)))
+            for it in rehearsals
+        ]
+        for rehearsal, done in zip(rehearsals, compiled, strict=True):
+            done.result()
+            machine, dims = rehearsal.headers.machine, rehearsal.headers.spec.dims
+            units: dict[str, list[Plan]] = {}
+            for plan in _distinct(rehearsal.plans(_THREADS if spec.openmp else (1,))):
+                shared = f"{rehearsal.family}_{dims}d_{machine.name}"
+                own = f"{plan.owner.symbol.removeprefix(spec.name + '_')}_{machine.isa.name}"
+                units.setdefault(own if plan.owner in alone else shared, []).append(plan)
+                plans[plan.owner.symbol].setdefault(machine.isa.name, []).append(plan)
+            files |= {f"src/{name}.c": _unit(spec, rehearsal, it) for name, it in units.items()}
+    paths = sorted(files, key=lambda path: -len(files[path]))
+    machines = machines_of(spec, "float32")
+    files["src/dispatch.c"] = render("cpu/frozen/dispatch.c.j2", spec, passes=passes, machines=machines)
+    files["src/pass_call.h"] = render("interface/pass_call.h.j2", spec)
+    return Frozen(
+        Sources(files, tuple(map(Unit, (*paths, "src/dispatch.c")))),
+        {
+            symbol: tuple(Choice(isa, it[0].kernel, it[0].reason) for isa, it in by_isa.items())
+            for symbol, by_isa in plans.items()
+        },
+        {
+            symbol: _workspace([plan for it in by_isa.values() for plan in it])
+            for symbol, by_isa in plans.items()
+        },
+    )
+
+
+def _rehearsals(spec: Spec, passes: Sequence[Pass]) -> Iterator[Rehearsal]:
+    groups: dict[tuple[int, str, str], list[Pass]] = {}
+    for each in passes:
+        (family,) = (name for name, results in FAMILIES.items() if each.form.result in results)
+        groups.setdefault((len(each.form.axes), each.dtype, family), []).append(each)
+    for (dims, dtype, family), members in groups.items():
+        # The general library under a name of its own, so that none of its names meets a user's.
+        algorithms = {each.form.algorithm for each in members}
+        general = Spec("conv", dims, dtypes=(dtype,), variants=ALL_VARIANTS, isas=spec.isas)
+        general = replace(general, algorithm="direct") if algorithms == {"direct"} else general
+        for machine in machines_of(spec, dtype):
+            yield Rehearsal(Headers(general, machine), family, members)
+
+
+def _distinct(plans: Sequence[Plan]) -> list[Plan]:
+    """A plan that cuts the work as the one for more threads does can give way to it."""
+
+    def cuts(plan: Plan) -> object:
+        steps = [(it["schedule"] | {"threads": 0}, it["layout"]) for it in plan.steps]
+        return plan.owner, plan.accumulates, steps
+
+    return [a for a, b in zip(plans, [*plans[1:], None], strict=True) if not b or cuts(a) != cuts(b)]
+
+
+def _workspace(plans: Sequence[Plan]) -> Workspace:
+    """`plans` are lists one after the other, each by rising threads. One thread takes the first."""
+    alone = [b for a, b in zip([None, *plans], plans, strict=False) if not a or a.threads >= b.threads]
+    steps = [step for plan in plans if plan.threads > 1 for step in plan.steps]
+    return Workspace(
+        max((it["shared"] + it["per_thread"] for plan in alone for it in plan.steps), default=0),
+        max((it["shared"] for it in steps), default=0),
+        max((it["per_thread"] for it in steps), default=0),
+        max((it["schedule"]["threads"] for it in steps), default=1),
+    )
+
+
+def _unit(spec: Spec, rehearsal: Rehearsal, plans: Sequence[Plan]) -> str:
+    owners = list(dict.fromkeys(plan.owner for plan in plans))
+    values = {"family": rehearsal.family, "machine": rehearsal.headers.machine}
+    runner = render("cpu/frozen/run.h.j2", spec, **values)
+    steps = [step for plan in plans for step in plan.steps]
+    roots = {"run_plan", *(it["executor"] for it in steps), *(f"{it['stem']}_layout" for it in steps)}
+    library = (it for it in rehearsal.declarations if it.file and not KERNEL.search(it.text))
+    code = pruned([*library, *split("run.h", runner)], rehearsal.trace(plans), roots)
+
+    members = frozenset().union(*(it.members_read for it in code))
+    import os,collections
+    if os.getenv("DBG"): c=collections.Counter(); [c.update({it.file.replace(".h","").replace("kernels/",""): it.text.count("\n")}) for it in code]; print("   ", *(f"{k}:{v}" for k,v in c.items()), [it.names[0] for it in code if it.names and it.names[0][:5] in ("tile_","slide")])
+    constants: dict[tuple[str, str], _Constant] = {}
+
+    def constant(kind: str, value: object) -> str:
+        text = initializer(value, members)
+        name = f"{kind}_{1 + sum(it.type == kind for it in constants.values())}"
+        return constants.setdefault((kind, text), _Constant(kind, name, text)).name
+
+    rows = [
+        {
+            "plan": plan,
+            "pass": constant("pass", plan.layer),
+            "steps": [
+                (
+                    constant("schedule", it["schedule"]),
+                    constant(f"{it['stem']}_layout", it["layout"]),
+                    it["executor"],
+                )
+                for it in plan.steps
+            ],
+        }
+        for plan in plans
+    ]
+    if len({initializer(plan.layer["layer"], members) for plan in plans}) == 1:
+        constant("layer", plans[0].layer["layer"])
+    choices = {
+        "layer": {it.name for it in constants.values() if it.type == "layer"},
+        "schedule": {it.name for it in constants.values() if it.type == "schedule"},
+        "layout": {it.name for it in constants.values() if it.type.endswith("_layout")},
+    }
+    folded = {member: names.pop() for member, names in choices.items() if len(names) == 1}
+    return render(
+        "cpu/frozen/unit.c.j2",
+        spec,
+        owners={owner: [rows[n] for n, it in enumerate(plans) if it.owner == owner] for owner in owners},
+        describe=describe,
+        folds=len(owners) == 1 and owners[0].form.multiplications <= _SHORT_MULTIPLICATIONS,
+        code=joined(_with_constants(_folded(code, folded), list(constants.values()))),
+        **values,
+    )
+
+
+def _folded(code: Sequence[Declaration], constants: dict[str, str]) -> Iterator[Declaration]:
+    """Where a job's member always points to one constant, the code names that constant."""
+    kernels = "".join(it.code for it in code if it.file.startswith("kernels/"))
+    # A kernel that makes a job with another layer or schedule must go on reading the job's.
+    fixed = {name: it for name, it in constants.items() if not re.search(rf"[.>]{name} =", kernels)}
+    for declaration in code:
+        text = declaration.text
+        if declaration.is_function and declaration.file not in ("run/pass.h", "run.h"):
+            for member, constant in fixed.items():
+                found = r"(?<![\w>.])(?!p->)" + _JOB_MEMBER.format(member)
+                text = re.sub(found + "->", f"{constant}.", text)
+                text = re.sub(found, f"&{constant}", text)
+        yield declaration.with_text(text)
+
+
+def _with_constants(
+    code: Iterator[Declaration], constants: Sequence[_Constant]
+) -> Iterator[Declaration]:
+    """Each constant follows the definition of its type."""
+    for declaration in code:
+        yield declaration
+        for it in constants:
+            if it.type in declaration.names and declaration.code.lstrip().startswith("typedef"):
+                line = f"static const {it.type} {it.name} = {it.value};".replace(" = ", "~=~")
+                lines = textwrap.fill(line, 128, subsequent_indent="    ", break_on_hyphens=False)
+                yield Declaration(declaration.file, "\n" + lines.replace("~", " ") + "\n")
