@@ -10,7 +10,7 @@ from typing import Any
 
 import convgen
 from convgen.runtime import relations
-from convgen.runtime.problem import resolve
+from convgen.runtime.problem import Problem, resolve
 
 Shape = tuple[int, ...]
 
@@ -70,6 +70,11 @@ class Layer:
     def output(self) -> Shape:
         """The shape of the output and of its gradient."""
         return tuple(convgen.Conv(**self.arguments).output_shape(self.input, self.weight))
+
+    @property
+    def problem(self) -> Problem:
+        """The layer and its shapes, resolved to numbers."""
+        return resolve(convgen.Conv(**self.arguments)._layer, self.input, self.weight)
 
     @property
     def multiplications(self) -> int:

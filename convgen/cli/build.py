@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,9 +19,10 @@ from convgen.cli.values import choices, per_axis, words
 from convgen.compiler.plan.isa import ISAS
 from convgen.compiler.plan.spec import ALL_VARIANTS, GRADS, Spec, Variant
 from convgen.compiler.toolchain import cc, gpus, host
-from convgen.runtime.names import REAL_DTYPES
+from convgen.runtime.names import DTYPE_SUFFIXES, REAL_DTYPES
 
 if TYPE_CHECKING:
+    from convgen.compiler.emit.layers import KnownLayer
     from convgen.compiler.toolchain.builder import Progress
 
 _TARGETS = ("cpu", "cuda")
@@ -38,11 +40,23 @@ def _geometry_option(what: str) -> Any:
 
 
 def build(
-    dims: Annotated[int, typer.Option(metavar="N", help="Spatial axes, 1 to 6.")],
+    dims: Annotated[
+        int | None, typer.Option(metavar="N", help="For any layer with 1 to 6 spatial axes.")
+    ] = None,
+    layers: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For the layers of a JSON file only.")
+    ] = None,
+    order: Annotated[
+        str | None,
+        typer.Option(metavar="first|last", help="With --layers, where the channels lie."),
+    ] = None,
     target: Annotated[str, typer.Option(metavar="cpu|cuda", help="Where it runs.")] = "cpu",
     out: Annotated[str, typer.Option(metavar="FOLDER", help="Where it goes.")] = "generated",
     name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="By default conv{dims}d_{target}.")
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="By default conv{dims}d_{target}, or the file's stem."
+        ),
     ] = None,
     dtype: Annotated[
         list[str] | None, _list_option("TYPE", f"{', '.join(_DTYPES)}. By default float32.")
@@ -84,6 +98,16 @@ def build(
     from convgen.compiler import modules
     from convgen.runtime.problem import MAX_DIMS
 
+    known: list[KnownLayer] = []
+    if layers is not None:
+        geometry = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
+        known = _known_layers(layers, order, dtype, dims=dims, transposed=transposed, **geometry)
+        dims = max(layer.problem.dims for layer in known)
+        name = _name_of(layers) if name is None else name
+    elif order is not None:
+        raise ValueError("--order needs --layers; a general module takes either order at each call")
+    if dims is None:
+        raise ValueError("say what to build for: --dims N for any layer, or --layers FILE")
     if not 1 <= dims <= MAX_DIMS:
         raise ValueError(f"--dims is {dims}; it must be from 1 to {MAX_DIMS}")
     if not out:
@@ -116,10 +140,37 @@ def build(
 
     start = time.monotonic()
     with warnings.catch_warnings(record=True) as caught, _progress(spec.name) as progress:
-        modules.build(spec, folder.parent, source_only=source_only, progress=progress)
+        make = partial(modules.build_layers, spec, known) if known else partial(modules.build, spec)
+        make(folder.parent, source_only=source_only, progress=progress)
     for warning in caught:
         typer.echo(f"Warning: {warning.message}", err=True)
-    _report(folder, source_only, time.monotonic() - start)
+    _report(folder, "layers" if known else "Conv, grad", source_only, time.monotonic() - start)
+
+
+def _known_layers(
+    file: str, order: str | None, dtypes: list[str] | None, **general: object
+) -> list[KnownLayer]:
+    from convgen.bench.layer_files import read_layers
+    from convgen.compiler.emit.layers import KnownLayer
+
+    for flag, value in general.items():
+        if value is not None:
+            flag = flag.replace("_", "-")
+            raise ValueError(f"--{flag} does not go with --layers, whose file says that of each")
+    if order not in (None, "first", "last"):
+        raise ValueError(f"--order is {order!r}; choose from first, last")
+    for dtype in set(choices(dtypes, _DTYPES, "--dtype")) - set(DTYPE_SUFFIXES):
+        raise ValueError(f"--dtype is {dtype}, but --layers takes {', '.join(DTYPE_SUFFIXES)}")
+    layers = read_layers(Path(os.path.expanduser(file)))
+    return [KnownLayer(layer.name, layer.problem, order == "last") for layer in layers]
+
+
+def _name_of(file: str) -> str:
+    """A module's default name: the file's stem, made into an identifier."""
+    from convgen.compiler.emit.layers import identifier
+
+    name = identifier(Path(file).stem)
+    return name if name[:1].isalpha() else f"layers_{name}".rstrip("_")
 
 
 def _check_target(target: str, algorithm: str, **flags: object) -> None:
@@ -202,7 +253,7 @@ def _progress(name: str) -> Iterator[Progress]:
         yield lambda done, total, _: bar.update(task, completed=done, total=total)
 
 
-def _report(folder: Path, source_only: bool, seconds: float) -> None:
+def _report(folder: Path, names: str, source_only: bool, seconds: float) -> None:
     shown = shlex.quote(typer.format_filename(folder))
     if source_only:
         typer.echo(f"Wrote the sources. Compile them with\n\n    make -C {shown}\n")
@@ -210,4 +261,4 @@ def _report(folder: Path, source_only: bool, seconds: float) -> None:
         typer.echo(f"Built {shown} in {seconds:.0f} s.")
     typer.echo("Install that folder with pip, or import it where it is:\n")
     path = f"sys.path.insert(0, {str(folder.parent)!r})"
-    typer.echo(f"import sys; {path}; from {folder.name} import Conv, grad")
+    typer.echo(f"import sys; {path}; from {folder.name} import {names}")

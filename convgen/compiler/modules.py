@@ -9,14 +9,19 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from convgen.compiler import stages
 from convgen.compiler.emit import manifest
 from convgen.compiler.plan.spec import Spec
-from convgen.compiler.toolchain import builder
+from convgen.compiler.toolchain import builder, cc
 from convgen.compiler.toolchain.tools import OBJECT_FOLDER
+
+if TYPE_CHECKING:
+    from convgen.compiler.emit.layers import KnownLayer
 
 _NAME = re.compile(r"[A-Za-z](?:[A-Za-z0-9_]{0,62}[A-Za-z0-9])?")
 
@@ -51,6 +56,28 @@ def build(
     toolchain = stages.toolchain(rendered.spec, generic=source_only)
     sources = package(rendered.spec, rendered.sources, toolchain)
     whole = stages.Rendered(rendered.spec, sources)
+    return install(whole, out, source_only=source_only, progress=progress)
+
+
+def build_layers(
+    spec: Spec,
+    layers: Sequence[KnownLayer],
+    out: Path,
+    *,
+    source_only: bool = False,
+    progress: builder.Progress | None = None,
+) -> Path:
+    """`build` for known layers. Of `spec`'s variants only the passes count, and no geometry."""
+    from convgen.compiler.emit.layers import functions_of, module
+
+    destination(spec.name, out)
+    functions = functions_of(spec, layers)
+    if spec.target == "cpu" and spec.openmp and not source_only and not cc.has_openmp(cc.find()):
+        stages.warn_serial()
+        spec = replace(spec, openmp=False)
+    toolchain = stages.toolchain(spec, generic=source_only)
+    frozen = stages.freeze(spec, [function.frozen for function in functions])
+    whole = stages.Rendered(spec, module(spec, functions, frozen, toolchain))
     return install(whole, out, source_only=source_only, progress=progress)
 
 

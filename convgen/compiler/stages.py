@@ -18,6 +18,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,7 @@ from convgen.runtime.library import PARSED_DECLARATIONS, Library, parse_declarat
 
 if TYPE_CHECKING:
     from convgen.compiler.emit.rendering import Sources
+    from convgen.compiler.plan.passes import Frozen, Pass
     from convgen.compiler.toolchain.builder import Progress
 
 
@@ -58,6 +60,12 @@ def render(spec: Spec) -> Rendered:
     else:
         from convgen.compiler.emit.cpu import kernels
     return Rendered(spec, kernels(spec) + interface(spec))
+
+
+def freeze(spec: Spec, passes: Sequence[Pass]) -> Frozen:
+    """Plan passes that are known in full, and render just what their plans need."""
+    frozen: Frozen = import_module(f"convgen.compiler.emit.{spec.target}").freeze(spec, passes)
+    return frozen
 
 
 def render_for_host(specs: Sequence[Spec]) -> list[Rendered]:

@@ -43,7 +43,9 @@ def describe(f: Form, biased: bool = False) -> list[str]:
     relations = []
     for a, it in enumerate(f.axes):
         own = {f"{near}_size": it.x_size, f"{far}_size": it.g_size, "kernel_size": it.taps}
-        own |= {name: getattr(it, name) for name in ("stride", "dilation", "pad_before", "pad_after")}
+        own |= {
+            name: getattr(it, name) for name in ("stride", "dilation", "pad_before", "pad_after")
+        }
         numbers |= {str(form.on_axis(sympy.Symbol(name), a, dims)): n for name, n in own.items()}
         relations.append(form.on_axis(axis.RELATION, a, dims))
     values = {sympy.Symbol(name): sympy.Integer(number) for name, number in numbers.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from convgen.compiler import paths
 from convgen.compiler.emit import manifest
@@ -18,8 +18,9 @@ _RUNTIME_FOLDER = "_runtime"
 def package(spec: Spec, library: Sources, toolchain: Toolchain) -> Sources:
     """A whole module: the library's sources and everything around them."""
     command = build_command(spec)
+    runtime = runtime_files(spec.target)
     python = {
-        **_runtime(spec.target),
+        **{path: text for path, text in runtime.items() if not path.endswith("/layers.py")},
         "__init__.py": render("python/__init__.py.j2", spec, command=command),
         "grad.py": _source("grad.py").replace("from .runtime.", f"from .{_RUNTIME_FOLDER}."),
     }
@@ -86,11 +87,11 @@ def _source(name: str) -> str:
     return (paths.PACKAGE / name).read_text(encoding="utf-8")
 
 
-def _runtime(target: str) -> dict[str, str]:
+def runtime_files(target: str, only: Collection[str] | None = None) -> dict[str, str]:
     """The part of `convgen.runtime` that a module uses: copied, so that they cannot drift apart."""
     unused = ("tuning.py",) if target == "cuda" else ("tuning.py", "gpu/")
     root = paths.PACKAGE / "runtime"
-    names = sorted(path.relative_to(root).as_posix() for path in root.rglob("*.py"))
+    names = only or sorted(path.relative_to(root).as_posix() for path in root.rglob("*.py"))
     return {
         f"{_RUNTIME_FOLDER}/{name}": _source(f"runtime/{name}")
         for name in names

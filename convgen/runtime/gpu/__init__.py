@@ -120,7 +120,8 @@ class _Mixed(Gpu):
 
         def launch_and_wait(kernel: Kernel, pointers: Sequence[Any], threads: int | None) -> None:
             launch(kernel, pointers, threads)
-            if Real(kernel, threads).layouts[-1].nbytes:
+            # Only a general module's kernel can have an empty result, which is on no GPU.
+            if not isinstance(kernel, Kernel) or Real(kernel, threads).layouts[-1].nbytes:
                 wait = getattr(kernel.library.symbols, f"{kernel.library.name}_wait")
                 with self.current():
                     if status := wait(pointers[-1], ffi.cast(POINTER, self.stream())):

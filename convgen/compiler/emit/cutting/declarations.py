@@ -14,7 +14,9 @@ _LOCAL = re.compile(r"\b(?!return|else)\w+ (?:\*+(?:const )?)?(\w+)(?= =|[,;)\[]
 _TYPE_OR_CALL = re.compile(r"\b(\w+)(?=\(| \**[\w()]|\)[{(]|\[\w*\]\)\{)|(?<=sizeof\()(\w+)")
 _MEMBER_READ = re.compile(r"(?:->|(?<=[\w\])])\.)([A-Za-z_]\w*)")
 _DESIGNATED = re.compile(r"^    \.(\w+) = &?(\w+),\n", re.MULTILINE)
-_MEMBER_LINE = re.compile(r"^(?:    /\*(?:.|\n     )*?\*/\n)?    (\w.*?;)(?: +/\*.*\*/)?\n", re.MULTILINE)
+_MEMBER_LINE = re.compile(
+    r"^(?:    /\*(?:.|\n     )*?\*/\n)?    (\w.*?;)(?: +/\*.*\*/)?\n", re.MULTILINE
+)
 _BRACKETS = {"(": re.compile(r"[()]"), "{": re.compile(r"[{}]"), "[": re.compile(r"[\[\]]")}
 
 

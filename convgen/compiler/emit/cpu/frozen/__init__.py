@@ -1,8 +1,8 @@
 """Passes whose plans are constants.
 
-    rehearsal   runs the planner here, and then each plan with the arithmetic left out
-    pruning     keeps the code that the rehearsal shows to be needed
-    units       prints the plans beside that code
+rehearsal   runs the planner here, and then each plan with the arithmetic left out
+pruning     keeps the code that the rehearsal shows to be needed
+units       prints the plans beside that code
 """
 
 from __future__ import annotations

@@ -22,7 +22,9 @@ def pruned(
     declarations: Sequence[Declaration], trace: Trace, roots: Collection[str]
 ) -> list[Declaration]:
     """What `roots` need of `declarations`."""
-    unreached = {it.names[0] for it in declarations if it.is_function} - trace.functions - set(roots)
+    unreached = (
+        {it.names[0] for it in declarations if it.is_function} - trace.functions - set(roots)
+    )
     cut = [_cut(it, trace, unreached) for it in declarations]
     whole: set[int] = set()
     while True:
@@ -30,8 +32,6 @@ def pruned(
         current = [_cut(a, Trace(), set()) if id(a) in whole else b for a, b in pairs]
         kept = shake(current, roots, _TRIMMED)
         waiting = unreached.intersection(name for it in kept if it.is_function for name in it.names)
-        import os
-        if os.getenv("DBG"): print("   cold:", [n for n in waiting if any("PLANNED" in d.code or "] = {" in d.code and not d.is_function for d in needed(declarations,[n]))])
         before, whole = whole, whole | set(map(id, needed(declarations, waiting)))
         if whole == before:
             return kept

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from convgen.compiler.emit.cpu.headers import INCLUDE, Headers
 from convgen.compiler.emit.cpu.units import kernel_names, unit
@@ -27,11 +27,26 @@ from convgen.compiler.toolchain import cc
 from convgen.compiler.toolchain.tools import ToolchainError
 
 #: What functions answer that would judge the operands' values, or touch them one by one.
-_ANSWERS = {"all_finite": 1, "is_upheld": 1, "is_refused": 0, "read_one": 0, "write_one": 0}
+_ANSWERS: dict[str, object] = {
+    "all_finite": 1,
+    "is_upheld": 1,
+    "is_refused": 0,
+    "pairs_pay": "paired",
+}
+_ANSWERS |= dict.fromkeys(("read_one", "read_pair", "write_one"), 0)
 _HANDLES_VECTORS = re.compile(r"\b(?:vec|mask|halves|bits)\b|__builtin_ia32|__asm__\(\s*\"\w")
 
 #: A pass over more elements would take seconds to rehearse. It keeps all of its kernels' code.
 _MOST_REHEARSED = 1 << 27
+
+
+class Question(NamedTuple):
+    """What a plan is for. `paired` says that the processor is quick at pairs of bfloat16."""
+
+    owner: Pass
+    accumulates: bool
+    paired: bool
+    threads: int
 
 
 @dataclass(frozen=True)
@@ -41,9 +56,7 @@ class Plan:
     Each step has `stem`, `executor`, `schedule`, `layout`, and the bytes `shared` and `per_thread`.
     """
 
-    owner: Pass
-    accumulates: bool
-    threads: int
+    asked: Question
     kernel: str
     reason: str
     layer: dict[str, Any]
@@ -104,24 +117,25 @@ class Rehearsal:
     def plans(self, counts: Sequence[int]) -> list[Plan]:
         """The plans of every pass for these numbers of threads. Raises if one has none."""
         asked = [
-            (owner, accumulates, threads)
+            Question(owner, accumulates, paired, threads)
             for owner in self.passes
             for accumulates in (False, True)[: 1 + owner.accumulates]
+            for paired in (False, True)[: 1 + bool(self.headers.machine.pairing)]
             for threads in counts
         ]
         plans = []
         for question, answer in zip(asked, self._ask("plan", asked), strict=True):
             if answer.pop("status"):
                 reason = answer["reason"] or "its weight is too large"
-                raise ValueError(f"no kernel can run {question[0].symbol}: {reason}")
-            plans.append(Plan(*question, **answer))
+                raise ValueError(f"no kernel can run {question.owner.symbol}: {reason}")
+            plans.append(Plan(question, **answer))
         return plans
 
     def trace(self, plans: Sequence[Plan]) -> Trace:
         """What the plans reach between them, on any number of threads."""
         trace = Trace()
-        asked = [(plan.owner, plan.accumulates, plan.threads) for plan in plans]
-        if any(sum(plan.owner.form.elements.values()) > _MOST_REHEARSED for plan in plans):
+        asked = [plan.asked for plan in plans]
+        if any(sum(it.owner.form.elements.values()) > _MOST_REHEARSED for it in asked):
             return trace
         (seen,) = self._ask("rehearse", asked)
         for (function, mark), outcomes in zip(self._events, seen, strict=bool(seen)):
@@ -130,8 +144,8 @@ class Rehearsal:
             trace.outcomes |= {(function, mark, bool(bit)) for bit in (0, 1) if outcomes >> bit & 1}
         return trace
 
-    def _ask(self, mode: str, asked: Sequence[tuple[Pass, bool, int]]) -> list[Any]:
-        lines = (f"{self.passes.index(it)} {adds:d} {threads}\n" for it, adds, threads in asked)
+    def _ask(self, mode: str, asked: Sequence[Question]) -> list[Any]:
+        lines = ("%d %d %d %d\n" % (self.passes.index(it.owner), *it[1:]) for it in asked)  # noqa: UP031
         output = _run([str(self._program), mode], self._program.parent, "".join(lines))
         return [json.loads(re.sub(r", ?(?=[]}])", "", line)) for line in output.splitlines()]
 
@@ -141,7 +155,9 @@ def _flattened(headers: Headers, text: str) -> Iterator[Declaration]:
     spec = headers.spec
     shared = interface(spec).files
     for path in (f"{spec.name}.h", "src/form.h", "src/relations.h"):
-        bare = re.sub(r"#ifdef __cplusplus\n.*\n#endif\n|#ifndef \w+\n#define \w+\n", "", shared[path])
+        bare = re.sub(
+            r"#ifdef __cplusplus\n.*\n#endif\n|#ifndef \w+\n#define \w+\n", "", shared[path]
+        )
         yield from split(path, INCLUDE.sub("", bare.rstrip().removesuffix("#endif")))
     for path in headers.included_by(text):
         yield from split(path, INCLUDE.sub("", headers[path]))

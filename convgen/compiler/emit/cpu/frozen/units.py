@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import tempfile
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from convgen.compiler.emit.cpu.catalogue import FAMILIES
@@ -21,7 +22,7 @@ from convgen.compiler.emit.cutting.structs import initializer
 from convgen.compiler.emit.formulas import describe
 from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.passes import Choice, Frozen, Pass, Workspace
-from convgen.compiler.plan.spec import ALL_VARIANTS, Spec
+from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import host
 
 #: A pass is planned for each of these, and a call takes the first that is enough for its threads.
@@ -63,13 +64,15 @@ def freeze(spec: Spec, passes: Sequence[Pass]) -> Frozen:
             units: dict[str, list[Plan]] = {}
             for plan in _distinct(rehearsal.plans(_THREADS if spec.openmp else (1,))):
                 shared = f"{rehearsal.family}_{dims}d_{machine.name}"
-                own = f"{plan.owner.symbol.removeprefix(spec.name + '_')}_{machine.isa.name}"
-                units.setdefault(own if plan.owner in alone else shared, []).append(plan)
-                plans[plan.owner.symbol].setdefault(machine.isa.name, []).append(plan)
+                own = f"{plan.asked.owner.symbol.removeprefix(spec.name + '_')}_{machine.isa.name}"
+                units.setdefault(own if plan.asked.owner in alone else shared, []).append(plan)
+                plans[plan.asked.owner.symbol].setdefault(machine.isa.name, []).append(plan)
             files |= {f"src/{name}.c": _unit(spec, rehearsal, it) for name, it in units.items()}
     paths = sorted(files, key=lambda path: -len(files[path]))
     machines = machines_of(spec, "float32")
-    files["src/dispatch.c"] = render("cpu/frozen/dispatch.c.j2", spec, passes=passes, machines=machines)
+    files["src/dispatch.c"] = render(
+        "cpu/frozen/dispatch.c.j2", spec, passes=passes, machines=machines
+    )
     files["src/pass_call.h"] = render("interface/pass_call.h.j2", spec)
     return Frozen(
         Sources(files, tuple(map(Unit, (*paths, "src/dispatch.c")))),
@@ -77,10 +80,7 @@ def freeze(spec: Spec, passes: Sequence[Pass]) -> Frozen:
             symbol: tuple(Choice(isa, it[0].kernel, it[0].reason) for isa, it in by_isa.items())
             for symbol, by_isa in plans.items()
         },
-        {
-            symbol: _workspace([plan for it in by_isa.values() for plan in it])
-            for symbol, by_isa in plans.items()
-        },
+        {symbol: _workspace(by_isa.values()) for symbol, by_isa in plans.items()},
     )
 
 
@@ -92,28 +92,31 @@ def _rehearsals(spec: Spec, passes: Sequence[Pass]) -> Iterator[Rehearsal]:
     for (dims, dtype, family), members in groups.items():
         # The general library under a name of its own, so that none of its names meets a user's.
         algorithms = {each.form.algorithm for each in members}
-        general = Spec("conv", dims, dtypes=(dtype,), variants=ALL_VARIANTS, isas=spec.isas)
+        general = Spec("conv", dims, dtypes=(dtype,), isas=spec.isas)
         general = replace(general, algorithm="direct") if algorithms == {"direct"} else general
         for machine in machines_of(spec, dtype):
             yield Rehearsal(Headers(general, machine), family, members)
 
 
-def _distinct(plans: Sequence[Plan]) -> list[Plan]:
-    """A plan that cuts the work as the one for more threads does can give way to it."""
+def _distinct(plans: Sequence[Plan]) -> Iterator[Plan]:
+    """Lists of plans by rising threads, without those that another can stand for."""
 
     def cuts(plan: Plan) -> object:
-        steps = [(it["schedule"] | {"threads": 0}, it["layout"]) for it in plan.steps]
-        return plan.owner, plan.accumulates, steps
+        return [(it["schedule"] | {"threads": 0}, it["layout"]) for it in plan.steps]
 
-    return [a for a, b in zip(plans, [*plans[1:], None], strict=True) if not b or cuts(a) != cuts(b)]
+    for asked, group in groupby(plans, lambda plan: plan.asked._replace(threads=0)):
+        rising = list(group)
+        if not asked.paired or any(it["schedule"]["paired"] for it in rising[0].steps):
+            yield from (a for a, b in pairwise(rising) if cuts(a) != cuts(b))
+            yield rising[-1]
 
 
-def _workspace(plans: Sequence[Plan]) -> Workspace:
-    """`plans` are lists one after the other, each by rising threads. One thread takes the first."""
-    alone = [b for a, b in zip([None, *plans], plans, strict=False) if not a or a.threads >= b.threads]
-    steps = [step for plan in plans if plan.threads > 1 for step in plan.steps]
+def _workspace(by_isa: Iterable[Sequence[Plan]]) -> Workspace:
+    lists = [list(it) for plans in by_isa for _, it in groupby(plans, lambda plan: plan.asked[:-1])]
+    alone = [step for plans in lists for step in plans[0].steps]
+    steps = [step for it in lists for plan in it if plan.asked.threads > 1 for step in plan.steps]
     return Workspace(
-        max((it["shared"] + it["per_thread"] for plan in alone for it in plan.steps), default=0),
+        max((it["shared"] + it["per_thread"] for it in alone), default=0),
         max((it["shared"] for it in steps), default=0),
         max((it["per_thread"] for it in steps), default=0),
         max((it["schedule"]["threads"] for it in steps), default=1),
@@ -121,17 +124,20 @@ def _workspace(plans: Sequence[Plan]) -> Workspace:
 
 
 def _unit(spec: Spec, rehearsal: Rehearsal, plans: Sequence[Plan]) -> str:
-    owners = list(dict.fromkeys(plan.owner for plan in plans))
+    owners = list(dict.fromkeys(plan.asked.owner for plan in plans))
     values = {"family": rehearsal.family, "machine": rehearsal.headers.machine}
     runner = render("cpu/frozen/run.h.j2", spec, **values)
     steps = [step for plan in plans for step in plan.steps]
-    roots = {"run_plan", *(it["executor"] for it in steps), *(f"{it['stem']}_layout" for it in steps)}
+    roots = {
+        "run_plan",
+        *(it["executor"] for it in steps),
+        *(f"{it['stem']}_layout" for it in steps),
+    }
+    roots |= {"pairs_pay" for plan in plans if plan.asked.paired}
     library = (it for it in rehearsal.declarations if it.file and not KERNEL.search(it.text))
     code = pruned([*library, *split("run.h", runner)], rehearsal.trace(plans), roots)
 
     members = frozenset().union(*(it.members_read for it in code))
-    import os,collections
-    if os.getenv("DBG"): c=collections.Counter(); [c.update({it.file.replace(".h","").replace("kernels/",""): it.text.count("\n")}) for it in code]; print("   ", *(f"{k}:{v}" for k,v in c.items()), [it.names[0] for it in code if it.names and it.names[0][:5] in ("tile_","slide")])
     constants: dict[tuple[str, str], _Constant] = {}
 
     def constant(kind: str, value: object) -> str:
@@ -165,7 +171,10 @@ def _unit(spec: Spec, rehearsal: Rehearsal, plans: Sequence[Plan]) -> str:
     return render(
         "cpu/frozen/unit.c.j2",
         spec,
-        owners={owner: [rows[n] for n, it in enumerate(plans) if it.owner == owner] for owner in owners},
+        owners={
+            owner: [rows[n] for n, it in enumerate(plans) if it.asked.owner == owner]
+            for owner in owners
+        },
         describe=describe,
         folds=len(owners) == 1 and owners[0].form.multiplications <= _SHORT_MULTIPLICATIONS,
         code=joined(_with_constants(_folded(code, folded), list(constants.values()))),

@@ -1,0 +1,60 @@
+"""Frozen passes against the reference and the general kernels."""
+
+import pytest
+from known import batched, build, check_against_general, check_against_reference, imported
+from support import Case, random_case
+
+from convgen.compiler.plan.spec import GRADS
+from convgen.compiler.toolchain import host
+
+LAST = (True,) * 3
+
+#: Each kernel and each way of handing over, with enough work for several plans.
+KINDS = {
+    "winograd": Case((2, 32, 20, 22), (32, 32, 3, 3), padding=1),
+    "strided": Case((2, 24, 31, 29), (40, 24, 2, 3), stride=(2, 3), padding=1, last=LAST),
+    "stem": Case((2, 3, 50, 47), (24, 3, 5, 5), stride=2, padding=2, padding_mode="reflect"),
+    "patches": Case((2, 20, 6, 5), (20, 3, 4, 4), stride=4, transposed=True),
+    "depthwise": Case((2, 40, 20, 23), (40, 1, 5, 5), padding=2, groups=40),
+    "stencil": Case((2, 64, 19, 18), (64, 1, 3, 3), 2, 1, groups=64, last=LAST),
+    "grouped": Case((2, 64, 14, 15), (64, 4, 3, 3), padding=1, groups=16, last=LAST),
+    "thin": Case((1, 2, 60, 70), (2, 2, 3, 3), padding="causal"),
+}
+
+
+def check(tmp_path, cases, grads=GRADS, **fields):
+    layers = imported(build(tmp_path, cases, grads, **fields)).layers
+    for name, case in cases.items():
+        check_against_reference(layers[name], case, grads)
+        check_against_general(layers[name], case, grads)
+
+
+def test_layers_that_share_their_units(tmp_path):
+    drawn = {f"drawn {seed}": batched(random_case(seed, 2)) for seed in range(8)}
+    check(tmp_path, KINDS | drawn)
+
+
+def test_a_short_pass_whose_plan_is_folded_into_its_code(tmp_path):
+    check(tmp_path, {"thin": KINDS["thin"]}, ("input", "weight"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", KINDS)
+def test_a_layer_on_its_own_is_cut_the_furthest(tmp_path, name):
+    for grad in GRADS:
+        check(tmp_path, {name: KINDS[name]}, (grad,))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
+def test_every_rank_and_type(tmp_path, dtype):
+    drawn = {f"l{n}": batched(random_case(n, 1 + n % 6, dtype=dtype)) for n in range(12)}
+    check(tmp_path, drawn | {"wide": Case(**vars(KINDS["strided"]) | {"dtype": dtype})})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("isa", [isa.name for isa in host.runnable_isas()[1:]])
+def test_the_other_instruction_sets(tmp_path, isa):
+    layers = imported(build(tmp_path, KINDS, isas=(isa,))).layers
+    for name, case in KINDS.items():
+        check_against_reference(layers[name], case)
