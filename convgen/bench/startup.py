@@ -62,8 +62,21 @@ def measure_startup(settings: Settings) -> list[Figure]:
         Figure("first backward, empty cache", cold, " s", 4, at_most=True),
         Figure("then at other sizes", other_sizes * 1e3, " ms"),
         Figure("new process, warm cache", warm, " s", 0.3, True, "from launch to exit"),
-        *(Figure(f"tiny {name}", time * 1e6, " µs", 15, True, shapes) for name, time in tiny),
+        *(Figure(f"tiny {name}", time * 1e6, " µs", 10, True, shapes) for name, time in tiny),
+        Figure("more for a new length", _planning(conv) * 1e6, " µs", note="a backward's planning"),
     ]
+
+
+def _planning(conv: convgen.Conv) -> float:
+    """How much longer a backward takes on its first call with a length than on its second."""
+    w, extra = np.ones((4, 4, 3, 3), np.float32), []
+    for length in range(9, 300):
+        x, times = np.ones((1, 4, 1, length), np.float32), [time.perf_counter()]
+        for _ in range(2):
+            conv.backward(x, w, x)
+            times.append(time.perf_counter())
+        extra.append(2 * times[1] - times[0] - times[2])
+    return statistics.median(extra)
 
 
 def _whole_process(cache: Path) -> float:

@@ -93,16 +93,16 @@ def key(values: Sequence[Any]) -> tuple[Any, ...] | None:
     ):
         return None
     found: list[Any] = []
+    keys_of, recording = private._dispatch_keys, torch.is_grad_enabled()
     try:
         for value in values:
             if value is None:
                 found.append(None)
-            elif value.requires_grad and torch.is_grad_enabled():
+            elif recording and value.requires_grad:
                 return None
             else:
-                keys = private._dispatch_keys(value).raw_repr()
-                found += type(value), keys, value.get_device()
-                found += value.shape, value.stride(), value.dtype
+                kind = type(value), keys_of(value).raw_repr(), value.get_device()
+                found += kind, value.shape, value.stride(), value.dtype
     except (AttributeError, RuntimeError, TypeError):  # no tensor, or one without strides
         return None
     return tuple(found)

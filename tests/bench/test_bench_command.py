@@ -231,9 +231,9 @@ def test_specialised_modules_and_the_build_time(bench, file):
 
 @pytest.mark.slow
 def test_startup(bench):
-    cold, other_sizes, warm, *tiny = findings(bench("--startup", "--json"))["summary"]
-    assert [figure["target"] for figure in (cold, warm, *tiny)] == [4, 0.3] + [15] * 4
-    assert other_sizes["value"] > 0
+    cold, other_sizes, warm, *tiny, planning = findings(bench("--startup", "--json"))["summary"]
+    assert [figure["target"] for figure in (cold, warm, *tiny)] == [4, 0.3] + [10] * 4
+    assert other_sizes["value"] > 0 and planning["value"] > 0
 
 
 @pytest.mark.slow

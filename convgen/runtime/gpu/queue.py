@@ -55,11 +55,14 @@ class Gpu(Device):
             if status := kernel.queue(pointers, scratch, stream):
                 fail(kernel, status)
 
+        if self.current_ordinal() == self.ordinal:
+            return launch
+
         def launch_from_elsewhere(*arguments: Any) -> None:
             with self.current():
                 launch(*arguments)
 
-        return launch if self.current_ordinal() == self.ordinal else launch_from_elsewhere
+        return launch_from_elsewhere
 
 
 @lru_cache(maxsize=1024)
