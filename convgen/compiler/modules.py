@@ -103,7 +103,7 @@ def install(
         if source_only:
             builder.write_files(draft, sources.files)
         else:
-            stages.compile_into({draft: module}, progress)
+            stages.compile_into({draft: module}, progress, static=True)
         for name, content in data.items():
             (draft / name).write_bytes(content)
         _publish(draft, destination(spec.name, out), files)

@@ -82,8 +82,10 @@ def render_for_host(specs: Sequence[Spec]) -> list[Rendered]:
     return [render(replace(spec, openmp=False) if _is_threaded(spec) else spec) for spec in specs]
 
 
-def compile_into(folders: Mapping[Path, Rendered], progress: Progress | None = None) -> None:
-    """Write each library's sources to its folder, and compile all of them at once."""
+def compile_into(
+    folders: Mapping[Path, Rendered], progress: Progress | None = None, *, static: bool = False
+) -> None:
+    """Write each library's sources to its folder, and compile them all. `static` adds archives."""
     from concurrent.futures import ThreadPoolExecutor
 
     from convgen.compiler.toolchain import builder
@@ -92,7 +94,8 @@ def compile_into(folders: Mapping[Path, Rendered], progress: Progress | None = N
     for folder, rendered in folders.items():
         spec, sources = rendered.spec, rendered.sources
         builder.write_files(folder, {manifest.FILE: manifest.manifest(spec), **sources.files})
-        jobs.append(builder.Job(folder, spec.library, sources.units, toolchain(spec)))
+        archive = spec.archive if static else None
+        jobs.append(builder.Job(folder, spec.library, sources.units, toolchain(spec), archive))
     with ThreadPoolExecutor(1) as pool:
         parsed = [pool.submit(_parse_header, folder, it.spec) for folder, it in folders.items()]
         builder.build(jobs, progress)

@@ -275,7 +275,7 @@ def test_the_sample_is_current():
     recipe = subprocess.check_output(["make", "--dry-run", "sample"], cwd=ROOT, text=True)
     built(recipe.split("convgen build")[1].splitlines()[0])
     fresh, checked_in = tree("generated/sample"), tree(ROOT / "generated/sample")
-    by_products = ("obj", "libsample.so")
+    by_products = ("obj", "libsample.so", "libsample.a")
     names = {name for name in (*fresh, *checked_in) if not name.startswith(by_products)}
     stale = sorted(name for name in names if fresh.get(name) != checked_in.get(name))
     assert not stale, "run `make sample`"

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Iterable, Mapping
 
 from convgen.compiler import paths
 from convgen.compiler.emit import manifest
+from convgen.compiler.emit.build_files import build_files
 from convgen.compiler.emit.rendering import Sources, render
 from convgen.compiler.plan.spec import GRADS, Spec
-from convgen.compiler.toolchain.tools import OBJECT_FOLDER, Toolchain, object_path
+from convgen.compiler.toolchain.tools import Toolchain
 from convgen.runtime.library import PARSED_DECLARATIONS
 
 _RUNTIME_FOLDER = "_runtime"
@@ -44,7 +44,7 @@ def wrapped(
         **python,
         "pyproject.toml": render("python/pyproject.toml.j2", spec, description=description),
         "hatch_build.py": render("python/hatch_build.py.j2", spec),
-        "Makefile": _makefile(spec, library, toolchain, command),
+        **build_files(spec, library, toolchain, command),
     }
     files[manifest.FILE] = manifest.manifest(spec, files=sorted(all_files(spec, [*files, *data])))
     return Sources(files, library.units)
@@ -52,7 +52,7 @@ def wrapped(
 
 def all_files(spec: Spec, rendered: Iterable[str]) -> set[str]:
     """Every file of a module: the rendered ones, and those that compiling adds."""
-    return {*rendered, manifest.FILE, spec.library, PARSED_DECLARATIONS}
+    return {*rendered, manifest.FILE, spec.library, spec.archive, PARSED_DECLARATIONS}
 
 
 def build_command(spec: Spec) -> str:
@@ -97,23 +97,3 @@ def runtime_files(target: str, only: Collection[str] | None = None) -> dict[str,
         for name in names
         if not name.startswith(unused)
     }
-
-
-def _makefile(spec: Spec, library: Sources, toolchain: Toolchain, command: str) -> str:
-    compiled = {unit.path for unit in library.units}
-    return render(
-        "python/Makefile.j2",
-        spec,
-        command=command,
-        toolchain=toolchain,
-        programs={tool.variable: tool.command for tool in toolchain.tools},
-        units=library.units,
-        headers=sorted(set(library.files) - compiled),
-        object_folder=OBJECT_FOLDER,
-        object_path=object_path,
-        quoted=_quoted_for_make,
-    )
-
-
-def _quoted_for_make(words: Iterable[str]) -> str:
-    return shlex.join(words).replace("$", "$$").replace("#", r"\#")

@@ -59,6 +59,11 @@ class Spec:
         return f"lib{self.name}.so"
 
     @property
+    def archive(self) -> str:
+        """The static library's file name."""
+        return f"lib{self.name}.a"
+
+    @property
     def kernel_dtypes(self) -> tuple[str, ...]:
         """The real element types whose kernels the library holds."""
         return tuple(dict.fromkeys(REAL_DTYPES[dtype] for dtype in self.dtypes))

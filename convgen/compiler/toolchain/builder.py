@@ -7,7 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -28,12 +28,16 @@ _MAX_PROCESSES = 16
 
 @dataclass(frozen=True)
 class Job:
-    """One library to make in `folder` from `units`, of which the slowest come first."""
+    """One library to make in `folder` from `units`, of which the slowest come first.
+
+    `archive` names a static library to make of the same objects.
+    """
 
     folder: Path
     library: str
     units: Sequence[Unit]
     toolchain: Toolchain
+    archive: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def build(jobs: Sequence[Job], progress: Progress | None = None) -> None:
     # Taking turns starts every library's slowest unit before anyone's quick ones.
     turns = zip_longest(*map(_compile_steps, jobs))
     compiles = [step for turn in turns for step in turn if step]
-    links = [_link_step(job) for job in jobs]
+    links = [step for job in jobs for step in _link_steps(job)]
 
     done = 0
     pool = ThreadPoolExecutor(min(host.cores(), _MAX_PROCESSES))
@@ -83,9 +87,11 @@ def _compile_steps(job: Job) -> list[_Step]:
     ]
 
 
-def _link_step(job: Job) -> _Step:
+def _link_steps(job: Job) -> Iterator[_Step]:
     objects = [object_path(unit.path) for unit in job.units]
-    return _Step(job.library, job.folder, job.toolchain.link_command(objects, job.library))
+    yield _Step(job.library, job.folder, job.toolchain.link_command(objects, job.library))
+    if job.archive:
+        yield _Step(job.archive, job.folder, ["ar", "rcs", job.archive, *objects])
 
 
 def _run(step: _Step) -> str:
