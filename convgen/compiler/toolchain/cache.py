@@ -22,7 +22,8 @@ from convgen.compiler.toolchain.permissions import others_can_write
 
 _KEY = rf"\w+-[0-9a-f]{{{KEY_DIGITS}}}"
 _ENTRY = re.compile(rf"({_KEY})\.kernels")
-_DRAFT = re.compile(rf"({_KEY})\.draft-\w+")
+#: Not ".draft-", which an earlier release in the same folder locks in another way, and sweeps.
+_DRAFT = re.compile(rf"({_KEY})\.building-\w+")
 _LOCKS = "convgen.locks"
 _SEAL = "checksums.json"
 
@@ -124,7 +125,7 @@ class Cache:
 
     def _remove(self, key: str) -> None:
         """Rename before deleting, so that nobody finds half an entry."""
-        doomed = self.root / f"{key}.draft-{os.urandom(8).hex()}"
+        doomed = self.root / f"{key}.building-{os.urandom(8).hex()}"
         with suppress(FileNotFoundError):
             self.folder(key).rename(doomed)
         shutil.rmtree(doomed, ignore_errors=True)
@@ -155,7 +156,7 @@ class Cache:
         return False
 
     def _new_draft(self, key: str) -> Path:
-        return Path(tempfile.mkdtemp(prefix=f"{key}.draft-", dir=self.root))
+        return Path(tempfile.mkdtemp(prefix=f"{key}.building-", dir=self.root))
 
     def _named(self, pattern: re.Pattern[str]) -> list[tuple[str, Path]]:
         if not self.root.is_dir():
