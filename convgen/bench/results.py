@@ -15,8 +15,8 @@ ORDERS = ("first", "last")
 class Settings:
     """How layers are measured.
 
-    `against` names the baseline: `pytorch`, our own `backward`, ourselves on `one-thread`, a
-    `specialised` module, or `nothing`.
+    `against` names the baseline: `pytorch`, `xla`, our own `backward`, ourselves on `one-thread`,
+    a `specialised` module, or `nothing`.
     """
 
     pass_name: str = "backward"

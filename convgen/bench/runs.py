@@ -1,4 +1,4 @@
-"""The three kinds of run. Each prints as it goes, and returns what it found."""
+"""The kinds of run. Each prints as it goes, and returns what it found."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from rich.text import Text
 from convgen.bench import tables, targets
 from convgen.bench.layers import Layer
 from convgen.bench.machine import require_memory
+from convgen.bench.models import select_models
 from convgen.bench.passes import traffic
 from convgen.bench.results import Figure, Result, Settings
 from convgen.bench.timing import keep_freed_memory
@@ -61,7 +62,8 @@ def run_layers(
         # The reference has operands and results of its own.
         size = 2 * traffic(layer, settings.pass_name, settings.dtype)
         require_memory(f"{layer.name} with an input of {list(layer.input)}", size)
-    bench: Bench = importlib.import_module(f"convgen.bench.{settings.target}").Bench(settings)
+    home = "jax.layers" if settings.against == "xla" else settings.target
+    bench: Bench = importlib.import_module(f"convgen.bench.{home}").Bench(settings)
     memory = _level_memory()
     machine = bench.describe() | memory
     title = f"{settings.pass_name} in {settings.dtype} on {settings.data} data"
@@ -99,7 +101,7 @@ def run_models(
     from convgen.bench import cpu, training
     from convgen.bench.networks import MODELS
 
-    names = training.select_models(names)
+    names = select_models(MODELS, names)
     for name in names:
         if batch and batch > MODELS[name].input[0]:
             size = batch * training.bytes_per_sample(name, settings.dtype)
@@ -122,6 +124,34 @@ def run_models(
         figures,
         rows=[asdict(run) | {"ratio": run.ratio, "follows": run.follows} for run in runs],
         bars=[(run.model, run.order, run.ratio) for run in runs],
+        failures=sum(not run.follows for run in runs),
+    )
+
+
+def run_jax_models(
+    console: Console, names: list[str], settings: Settings, batch: int | None
+) -> Findings:
+    """Time whole jitted training steps with the JAX switch on and off."""
+    from convgen.bench.jax import layers, training
+    from convgen.bench.jax.networks import MODELS
+
+    names = select_models(MODELS, names)
+    for name in names:
+        training.check_memory(name, settings.dtype, batch)
+    title = f"jitted training steps in {settings.dtype}, speed-up with the switch on"
+    machine = layers.describe() | _level_memory()
+    _print_heading(console, title, machine)
+    console.print(training.HEADING, style="bold", soft_wrap=True)
+    runs = []
+    for name in names:
+        runs.append(training.measure_steps(name, settings, batch))
+        console.print(runs[-1].row(), soft_wrap=True)
+    return Findings(
+        title,
+        machine,
+        [Figure(run.model, run.ratio, target=MODELS[run.model].target) for run in runs],
+        rows=[asdict(run) | {"ratio": run.ratio, "follows": run.follows} for run in runs],
+        bars=[(run.model, "last", run.ratio) for run in runs],
         failures=sum(not run.follows for run in runs),
     )
 

@@ -21,6 +21,7 @@ STEPS_HEADING = (
 
 _BASELINES = {
     "pytorch": "PyTorch",
+    "xla": "XLA",
     "backward": "backward",
     "one-thread": "1 thread",
     "specialised": "specialised",
@@ -51,11 +52,12 @@ def _columns(settings: Settings) -> dict[str, Callable[[Result], str]]:
         heading = f"{baseline_name(settings)}, ms"
         columns[heading] = lambda result: _milliseconds(result.baseline_seconds)
         columns["speed-up"] = lambda result: _formatted(result.ratio, "{:.2f}x")
-    if settings.target == "cpu":
+    if settings.target == "cpu" and settings.against != "xla":
         columns["of peak"] = lambda result: _formatted(result.peak_share, "{:.0%}")
         columns["of bandwidth"] = lambda result: _formatted(result.bandwidth_share, "{:.0%}")
     columns["  error"] = lambda result: _formatted(result.error, "{:.0e}")
-    columns["    tasks"] = lambda result: "/".join(map(str, result.tasks))
+    if settings.against != "xla":
+        columns["    tasks"] = lambda result: "/".join(map(str, result.tasks))
     return columns
 
 

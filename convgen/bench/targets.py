@@ -51,6 +51,8 @@ def _family(family: str, ratio: float, settings: Settings) -> Figure:
         return Figure(family, 1 / ratio, "x the time", _ANY_GEOMETRY_COST, at_most=True)
     if settings.against == "one-thread":
         return Figure(family, ratio, target=_TWO_THREADS if settings.threads == 2 else None)
+    if settings.against == "xla":
+        return Figure(family, ratio, target=1)
     return Figure(family, ratio, target=_against_pytorch(settings).get(family))
 
 
@@ -75,7 +77,7 @@ def _every_layer(results: Sequence[Result], settings: Settings) -> Iterator[Figu
             yield Figure("worst layer", 1 / ratio, "x the time", most, True, _label(worst))
         else:
             yield Figure("worst layer", ratio, note=_label(worst))
-    if settings.target != "cpu":
+    if settings.target != "cpu" or settings.against == "xla":
         return
     if raced and settings.against == "pytorch":
         name = f"slower, and under {_NEAR_LIMIT:.0%} of either limit"

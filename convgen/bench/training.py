@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 import convgen.torch
-from convgen.bench.layers import BenchError
+from convgen.bench.models import COMPARED_STEPS, Curves
 from convgen.bench.networks import MODELS, Model
 from convgen.bench.results import Figure, Settings
 from convgen.bench.shares import convolution_shares
@@ -19,9 +19,6 @@ from convgen.bench.startup import run_python
 from convgen.bench.timing import race
 from convgen.runtime.arrays import dtype_named
 
-#: Training amplifies rounding, so only a curve's start can be compared, and only loosely.
-_COMPARED_STEPS = 6
-_LOSS_TOLERANCE = 0.1
 _LEARNING_RATE = 1e-4
 
 _FIRST_STEP = """
@@ -39,7 +36,7 @@ print(time.perf_counter() - start)
 
 
 @dataclass(frozen=True)
-class Steps:
+class Steps(Curves):
     """One model in one memory order: a step's seconds, convolutions' share, and the losses."""
 
     model: str
@@ -67,17 +64,6 @@ class Steps:
         """The step's speed-up if convolutions took no time."""
         return 1 / (1 - self.share_off)
 
-    @property
-    def loss_gap(self) -> float:
-        """The largest distance between the two curves, over how far the loss moved."""
-        on, off = torch.tensor(self.losses_on), torch.tensor(self.losses_off)
-        return float((on - off).abs().max() / (off.max() - off.min()))
-
-    @property
-    def follows(self) -> bool:
-        """Whether the loss with the switch on follows the one with it off."""
-        return self.loss_gap <= _LOSS_TOLERANCE
-
 
 class _Trainer:
     """A copy of a network that takes one step of SGD each time that it is called."""
@@ -98,14 +84,6 @@ class _Trainer:
             torch.autograd.backward(loss)
             self._optimiser.step()
         self.losses.append(loss.item())
-
-
-def select_models(names: list[str]) -> list[str]:
-    """The models whose name contains one of `names`; without any, all of them."""
-    for name in names:
-        if not any(name in model for model in MODELS):
-            raise BenchError(f"no model matches {name!r}; there are {', '.join(MODELS)}")
-    return [model for model in MODELS if not names or any(name in model for name in names)]
 
 
 def bytes_per_sample(name: str, dtype: str) -> int:
@@ -140,7 +118,7 @@ def measure_steps(name: str, order: str, settings: Settings, batch_size: int | N
     convgen.torch.report(clear=True)
     seconds_on, seconds_off = race([on, off], settings.seconds, settings.statistic)
     share_on, share_off = convolution_shares([on, off])
-    losses_on, losses_off = (tuple(side.losses[:_COMPARED_STEPS]) for side in (on, off))
+    losses_on, losses_off = (tuple(side.losses[:COMPARED_STEPS]) for side in (on, off))
     fallbacks = len(convgen.torch.report().fallbacks)
     return Steps(
         name, order, seconds_on, seconds_off, share_on, share_off, losses_on, losses_off, fallbacks

@@ -58,7 +58,10 @@ def bench(
         bool, _option(_WHAT, "Race any-geometry kernels against specialised ones.", "--specialised")
     ] = False,
     models: Annotated[
-        bool, _option(_WHAT, "Time training steps with the PyTorch switch on and off.", "--models")
+        bool, _option(_WHAT, "Time training steps with the switch on and off.", "--models")
+    ] = False,
+    jax: Annotated[
+        bool, _option(_WHAT, "Race XLA through the JAX switch: layers, or --models.", "--jax")
     ] = False,
     startup: Annotated[
         bool, _option(_WHAT, "Time a cold start, a warm start and a tiny call.", "--startup")
@@ -98,6 +101,7 @@ def bench(
     from convgen.bench import machine, runs, tables
     from convgen.bench.layers import BenchError
     from convgen.bench.results import ORDERS, Settings
+    from convgen.compiler.toolchain import host
     from convgen.compiler.toolchain.tools import ToolchainError
 
     whole = {"--models": models, "--startup": startup}
@@ -110,9 +114,23 @@ def bench(
     _at_most_one({**whole, "--data": data != "normal"})
     _at_most_one({"--isa": isa, "--target cuda": target == "cuda"})
     _at_most_one({"--startup": startup, "--plot": plot})
+    # XLA picks its own instruction set and threads, and the JAX models are channels-last.
+    not_with_jax = {
+        **baselines,
+        "--startup": startup,
+        "--pass double": pass_name == "double",
+        "--target cuda": target == "cuda",
+        "--isa": isa,
+        "--threads": threads,
+        "--models --order first": models and order == "first",
+    }
+    for name, value in not_with_jax.items():
+        _at_most_one({"--jax": jax, name: value})
     if not seconds < float("inf"):
         raise typer.BadParameter(f"--seconds must be finite, got {seconds}")
-    if models or target == "cuda":
+    if jax:
+        _require("jax", "jax", "--jax")
+    elif models or target == "cuda":
         _require("torch", "torch", "--models" if models else "--target cuda")
     if plot:
         _check_chart(plot)
@@ -120,12 +138,12 @@ def bench(
     orders = ORDERS if order == "both" else (order,)
     settings = Settings(
         pass_name=pass_name,
-        against=_baseline(pass_name, scaling, specialised),
+        against="xla" if jax else _baseline(pass_name, scaling, specialised),
         target=target,
         dtype=dtype,
         algorithm=algorithm,
         isa=isa,
-        threads=machine.thread_count(threads),
+        threads=host.cores() if jax else machine.thread_count(threads),
         seconds=seconds,
         statistic=statistic,
         data=data,
@@ -136,6 +154,8 @@ def bench(
     try:
         if startup:
             findings = runs.run_startup(console, settings)
+        elif models and jax:
+            findings = runs.run_jax_models(console, _split(layer), settings, batch)
         elif models:
             findings = runs.run_models(console, _split(layer), orders, settings, batch)
         else:
