@@ -1,6 +1,10 @@
 """The switch lies beneath JAX's transformations, and beneath Flax and Equinox."""
 
+import re
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import equinox as eqx
 import flax.linen
@@ -139,3 +143,12 @@ def test_equinox(same):
     )
     step = eqx.filter_jit(eqx.filter_grad(lambda model: (jax.vmap(model)(X) ** 2).sum()))
     assert sum(entry.calls for entry in same(step, model)) == 2 * 3 - 1
+
+
+def test_the_flax_example_learns_alike_on_both_sides():
+    example = Path(__file__).parents[2] / "examples" / "train_flax.py"
+    command = [sys.executable, example, "--steps=10", "--batch=2", "--size=16"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    stock, ours = np.array(re.findall(r"loss (\S+) to (\S+),", output), float)
+    assert ours == pytest.approx(stock, rel=0.01) and ours[1] < ours[0] / 2
+    assert output.count("10 calls") == 5 * 3 - 1 and "XLA:" not in output
