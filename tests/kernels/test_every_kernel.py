@@ -23,8 +23,18 @@ GATHERS = (
     "grouped",
     "winograd",
     "winograd, streaming",
+    "unpacked",
 )
-WEIGHT_KERNELS = ("dense", "unfolded", "planar", "depthwise", "stencil", "grouped", "winograd")
+WEIGHT_KERNELS = (
+    "dense",
+    "unfolded",
+    "planar",
+    "depthwise",
+    "stencil",
+    "grouped",
+    "winograd",
+    "patches",
+)
 EVERY_KERNEL = {
     *((grad, kernel) for grad in ("forward", "input") for kernel in GATHERS),
     *(("weight", kernel) for kernel in WEIGHT_KERNELS),
@@ -140,7 +150,26 @@ def test_windows_that_tile_the_image():
         )
 
 
+@ORDERS
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_few_positions_with_rows_of_every_length(last, dtype):
+    tile, lanes = MACHINE.unpacked_tile, MACHINE.lanes
+    lengths = itertools.cycle(around(1, *(lanes * n for n in (1, 2, tile.columns, 25, 65))))
+    for positions in range(1, 2 * tile.rows + 2):
+        for rows in (1, tile.columns + 1, 49):
+            taps, depth = 1 + (positions + rows) % 3, next(lengths)
+            padding = (0, positions % 2 * (taps // 2))
+            shapes = (1, depth, 1, positions + taps - 1), (rows, depth, 1, taps)
+            case = Case(*shapes, padding=padding, dtype=dtype, last=last)
+            ran = check_all_kernels(case, algorithm="direct", threads=3)
+            assert {("forward", "unpacked"), ("input", "unpacked"), ("weight", "patches")} <= ran
+
+
 LARGE = {
+    "one frame": Case((2, 200, 3), (400, 200, 3)),
+    "one position, in groups": Case((1, 600, 1, 1), (1000, 300, 1, 1), groups=2),
+    "upsampling head": Case((1, 21, 4, 5), (21, 21, 12, 12), stride=6, padding=3, transposed=True),
+    "wide patches": Case((2, 40, 32, 24), (50, 40, 4, 4), stride=4),
     "dense": Case((2, 48, 50, 70), (32, 48, 3, 3), padding=1),
     "pointwise": Case((3, 96, 40, 60), (80, 96, 1, 1)),
     "pointwise, in whole vectors": Case((2, 150, 48, 56), (40, 150, 1, 1)),

@@ -19,6 +19,7 @@ KINDS = {
     "stencil": Case((2, 64, 19, 18), (64, 1, 3, 3), 2, 1, groups=64, last=LAST),
     "grouped": Case((2, 64, 14, 15), (64, 4, 3, 3), padding=1, groups=16, last=LAST),
     "thin": Case((1, 2, 60, 70), (2, 2, 3, 3), padding="causal"),
+    "one position": Case((1, 70, 1, 3), (100, 70, 3, 3), padding=(1, 0)),
 }
 
 

@@ -62,6 +62,7 @@ KERNELS: dict[str, dict[str, Needed]] = {
         "stencil": _few_taps,
         "grouped": _groups_fit,
         "winograd": _winograd,
+        "unpacked": _always,
     },
     "weight": {
         "bias": _bias,
@@ -72,6 +73,7 @@ KERNELS: dict[str, dict[str, Needed]] = {
         "stencil": _few_taps,
         "grouped": _groups_fit,
         "winograd": _winograd,
+        "patches": _always,
     },
 }
 

@@ -102,6 +102,11 @@ class Machine:
         """The tallest tile for small groups. A row has four sums and an operand."""
         return 5 if self._roomy else 3
 
+    @property
+    def unpacked_tile(self) -> Tile:
+        """Positions by rows or vectors of an unpacked weight. Each position keeps one operand."""
+        return Tile(4, 6) if self._roomy else Tile(3, 4)
+
     def tap_blocks(self, widest: int = 7) -> list[Tile]:
         """The blocks of taps that the depthwise kernels hold in registers, by rising width.
 
