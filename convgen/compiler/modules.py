@@ -34,7 +34,7 @@ _PACKAGES = frozenset(
 _C_NAMES = frozenset(
     {"c", "m", "dl", "rt", "gcc", "gomp", "omp", "pthread", "cuda", "cudart", "features"}
     | {"float", "limits", "stdbool", "stddef", "stdint", "stdio", "stdlib", "unistd"}
-    | {"load_with", "make", "tell", "tile", "transposed"}  # these prefix names in the sources
+    | {"has", "load_with", "make", "tell", "tile", "transposed"}  # these prefix the sources' names
     | {"f", "r", "w", "x"}  # and these the macros of <unistd.h>, such as R_OK
 )
 

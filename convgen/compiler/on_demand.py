@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from convgen.compiler import stages
 from convgen.compiler.plan.spec import ALL_VARIANTS, Spec, Variant
 from convgen.runtime import tuning
-from convgen.runtime.device import Device
+from convgen.runtime.device import Device, on_gpu
 from convgen.runtime.library import Kernel, Library, Request
 from convgen.runtime.names import DTYPE_SUFFIXES, REAL_DTYPES
 from convgen.runtime.sources import Source
@@ -75,3 +76,11 @@ class OnDemand(Source):
         if request.algorithm == "tune":
             request = tuning.quickest(library, request, device, threads)
         return Kernel(library, request, threads)
+
+    def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
+        """A GPU's if any of the arrays is on one, and else the host's."""
+        if not any(map(on_gpu, values.values())):
+            return super().device(values, workspace)
+        from convgen.runtime import gpu
+
+        return gpu.device(values, workspace, emulate=False)

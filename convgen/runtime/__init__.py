@@ -1,4 +1,4 @@
-"""What runs when a pass is called. A generated module receives a copy of this package.
+"""What runs when a pass is called. A generated module receives a copy of the part that it uses.
 
 A call goes through these, in order:
 

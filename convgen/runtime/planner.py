@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
 
-from . import relations, stacking
+from . import relations
 from .arguments import Shape
 from .arrays import DType, Form, Layout, dtype_named, name_of, overlaps_itself, read_order
 from .device import Device
@@ -150,6 +150,8 @@ class CallPlanner:
         return self._addend(grad, pairs[0] + bias, layout), second
 
     def _stacked(self, layout: Layout) -> Step:
+        from . import stacking  # which only a module with a half type has
+
         orders = self._orders("forward", ("input", "weight", None), layout)
         layer = self._layer
         if self._problem.causal and layer.algorithm in ("auto", "tune"):

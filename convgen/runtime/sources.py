@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from importlib import import_module
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numpy import ndarray
@@ -17,8 +15,8 @@ from .layer import Layer
 from .library import Kernel, Library, Request
 from .names import REAL_DTYPES, variant_name
 
-#: Imported by the first call on a GPU. A module for the CPU has no such package.
-_GPU = f"{__package__}.gpu"
+#: By the type of an array, the function that gives its library's keys. A device may add its own.
+KEYS: dict[type, Callable[[Sequence[Any]], tuple[Any, ...] | None]] = {ndarray: host.key}
 
 
 def key(values: Sequence[Any]) -> tuple[Any, ...] | None:
@@ -26,11 +24,9 @@ def key(values: Sequence[Any]) -> tuple[Any, ...] | None:
 
     That takes ordinary arrays of one library. Different libraries never give the same key.
     """
-    if type(values[0]) is ndarray:
-        return host.key(values)
-    if tensors.is_tensor(values[0]):
-        return tensors.key(values)
-    return sys.modules[_GPU].cupy_key(values) if _GPU in sys.modules else None
+    if own := KEYS.get(type(values[0])):
+        return own(values)
+    return tensors.key(values) if tensors.is_tensor(values[0]) else None
 
 
 class Source(ABC):
@@ -59,9 +55,9 @@ class Source(ABC):
 
     def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
         """The device for a call on `values`, the caller's arrays by name."""
-        if any(map(on_gpu, values.values())):
-            return _gpu_device(values, workspace, emulate=False)
-        return _host_device(values, workspace)
+        if workspace is not None:
+            raise ValueError("workspace is for arrays on a GPU: on the CPU, leave it as None")
+        return tensors.TENSOR_HOST if any(map(tensors.is_tensor, values.values())) else host.HOST
 
 
 class Bundled(Source):
@@ -115,16 +111,14 @@ class Bundled(Source):
         return dict.fromkeys(grads, library)
 
     def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
-        """The device that the module was built for."""
-        if self.library.manifest["target"] == "cuda":
-            return _gpu_device(values, workspace, self.library.manifest["emulate"])
+        """The host's."""
         for name, value in values.items():
             if on_gpu(value):
                 raise TypeError(
                     f"{name} is on a GPU, but {self.library.name} was built for the CPU: "
                     "move it to the host, or build a module with --target cuda"
                 )
-        return _host_device(values, workspace)
+        return super().device(values, workspace)
 
 
 def _flags(built: Sequence[Mapping[str, Any]], grads: Sequence[str], transposed: bool) -> str:
@@ -134,14 +128,3 @@ def _flags(built: Sequence[Mapping[str, Any]], grads: Sequence[str], transposed:
     if all(variant["transposed"] != transposed for variant in built):
         flags += f" and without --{'no-' * transposed}transposed"
     return flags
-
-
-def _host_device(values: Mapping[str, Any], workspace: Any) -> Device:
-    if workspace is not None:
-        raise ValueError("workspace is for arrays on a GPU: on the CPU, leave it as None")
-    return tensors.TENSOR_HOST if any(map(tensors.is_tensor, values.values())) else host.HOST
-
-
-def _gpu_device(values: Mapping[str, Any], workspace: Any, emulate: bool) -> Device:
-    device: Device = import_module(_GPU).device(values, workspace, emulate)
-    return device

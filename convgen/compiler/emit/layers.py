@@ -17,9 +17,6 @@ from convgen.compiler.toolchain.tools import Toolchain
 from convgen.runtime.names import DTYPE_SUFFIXES, variant_name
 from convgen.runtime.problem import Problem
 
-#: All that the Python side of a CPU module imports.
-_RUNTIME = ("layers.py", "interrupts.py", "threads.py", "workspace.py")
-
 
 @dataclass(frozen=True)
 class KnownLayer:
@@ -92,8 +89,7 @@ def module(
         f"{spec.name}.h": render("layers/public.h.j2", spec, **values),
         "src/entry.c": render("layers/entry.c.j2", spec, **values),
     }
-    python = runtime_files(spec.target, _RUNTIME if spec.target == "cpu" else None)
-    python.setdefault("_runtime/__init__.py", "")
+    python = runtime_files("gpu.layers" if spec.target == "cuda" else "layers")
     python["__init__.py"] = render("layers/__init__.py.j2", spec, **values)
     library = frozen.sources + Sources(files, (Unit("src/entry.c"),))
     return wrapped(spec, library, toolchain, command, python, description="Convolution layers")

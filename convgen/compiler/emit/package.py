@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+import ast
+from collections.abc import Iterable, Mapping
 
 from convgen.compiler import paths
 from convgen.compiler.emit import manifest
@@ -18,10 +19,11 @@ _RUNTIME_FOLDER = "_runtime"
 def package(spec: Spec, library: Sources, toolchain: Toolchain) -> Sources:
     """A whole module: the library's sources and everything around them."""
     command = build_command(spec)
-    runtime = runtime_files(spec.target)
+    source = "gpu" if spec.target == "cuda" else "sources"
+    stacks = {"float16", "bfloat16"} & set(spec.dtypes)
     python = {
-        **{path: text for path, text in runtime.items() if not path.endswith("/layers.py")},
-        "__init__.py": render("python/__init__.py.j2", spec, command=command),
+        **runtime_files("functional", source, *["stacking"] * bool(stacks)),
+        "__init__.py": render("python/__init__.py.j2", spec, command=command, source=source),
         "grad.py": _source("grad.py").replace("from .runtime.", f"from .{_RUNTIME_FOLDER}."),
     }
     return wrapped(spec, library, toolchain, command, python)
@@ -87,13 +89,23 @@ def _source(name: str) -> str:
     return (paths.PACKAGE / name).read_text(encoding="utf-8")
 
 
-def runtime_files(target: str, only: Collection[str] | None = None) -> dict[str, str]:
-    """The part of `convgen.runtime` that a module uses: copied, so that they cannot drift apart."""
-    unused = ("tuning.py",) if target == "cuda" else ("tuning.py", "gpu/")
+def runtime_files(*modules: str) -> dict[str, str]:
+    """Copies of some modules of `convgen.runtime`, and of all that they import at their tops.
+
+    What a function imports is optional, and has to be named.
+    """
     root = paths.PACKAGE / "runtime"
-    names = only or sorted(path.relative_to(root).as_posix() for path in root.rglob("*.py"))
-    return {
-        f"{_RUNTIME_FOLDER}/{name}": _source(f"runtime/{name}")
-        for name in names
-        if not name.startswith(unused)
-    }
+    texts = {root / "__init__.py": '"""The part of the runtime that this module uses."""\n'}
+    waiting = [root / name.replace(".", "/") for name in modules]
+    while waiting:
+        module = waiting.pop()
+        path = module / "__init__.py" if module.is_dir() else module.with_suffix(".py")
+        if path in texts or not path.exists():  # then it names a function of its package
+            continue
+        texts[path] = path.read_text(encoding="utf-8")
+        waiting.append(path.parent)
+        for node in ast.parse(texts[path]).body:
+            if isinstance(node, ast.ImportFrom) and node.level:
+                names = [node.module] if node.module else [each.name for each in node.names]
+                waiting += [path.parents[node.level - 1] / name for name in names]
+    return {f"{_RUNTIME_FOLDER}/{path.relative_to(root)}": text for path, text in texts.items()}

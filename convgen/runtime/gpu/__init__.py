@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from .. import sources
 from ..arrays import Array, Form, Layout
 from ..device import NULL, POINTER, Device, Launch, ffi, on_gpu
 from ..host import Host
@@ -16,10 +17,16 @@ from ..library import Kernel
 from ..steps import Real
 from . import dlpack
 from .dlpack import Borrowed
-from .frameworks import cupy_key, framework_of
+from .frameworks import framework_of
 from .queue import Gpu, bytes_layout, fail
 
-__all__ = ["cupy_key", "device"]
+
+class Bundled(sources.Bundled):
+    """The one library of a generated CUDA module."""
+
+    def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
+        """The GPU's, or the emulator's."""
+        return device(values, workspace, self.library.manifest["emulate"])
 
 
 def device(values: Mapping[str, Any], workspace: Any, emulate: bool) -> Device:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from .. import tensors
+from .. import sources, tensors
 from ..arrays import Array, DType, Form, Layout
 from .queue import Gpu
 
@@ -22,7 +22,7 @@ def framework_of(value: Any) -> Gpu | None:
     return _Cupy(value) if _is_cupy(value) else None
 
 
-def cupy_key(values: Sequence[Any]) -> tuple[Any, ...] | None:
+def _cupy_key(values: Sequence[Any]) -> tuple[Any, ...] | None:
     """`sources.key` of CuPy's arrays."""
     key: list[Any] = []
     for value in values:
@@ -76,6 +76,7 @@ class _Cupy(Gpu):
     def __init__(self, model: Any) -> None:
         self._cupy = sys.modules["cupy"]
         self.ordinal = model.device.id
+        sources.KEYS[self._cupy.ndarray] = _cupy_key
 
     def owns(self, value: Any) -> bool:
         return _is_cupy(value)
