@@ -68,7 +68,7 @@ app.command(cls=SeveralValues)(_reporting_mistakes(formulas))
 app.command(cls=Command)(_reporting_mistakes(bench))
 app.command(cls=SeveralValues)(_reporting_mistakes(check_gpu))
 app.command(cls=Command)(_reporting_mistakes(doctor))
-app.command(cls=Command)(_reporting_mistakes(cache))
+app.command(cls=SeveralValues)(_reporting_mistakes(cache))
 
 
 def main() -> None:

@@ -34,6 +34,14 @@ def spec_for(target: str, dims: int, dtype: str, variant: Variant, tf32: bool = 
     )
 
 
+def every_spec(target: str, dims: int, dtype: str) -> list[Spec]:
+    """All the libraries that passes of one rank and dtype may ask for on this machine."""
+    specs = [spec_for(target, dims, dtype, v, tf32) for v in ALL_VARIANTS for tf32 in (False, True)]
+    if target == "cuda":
+        return [replace(spec, archs=_gpu_archs()) for spec in dict.fromkeys(specs)]
+    return list(dict.fromkeys(specs))
+
+
 def _gpu_archs() -> tuple[str, ...]:
     from convgen.compiler.toolchain import nvcc
 

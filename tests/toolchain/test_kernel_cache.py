@@ -11,6 +11,7 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
+from itertools import product
 
 import pytest
 import tiny_library
@@ -19,7 +20,8 @@ from typer.testing import CliRunner
 
 from convgen.cli import app
 from convgen.compiler import paths, stages
-from convgen.compiler.plan.spec import Spec, Variant
+from convgen.compiler.on_demand import OnDemand
+from convgen.compiler.plan.spec import GRADS, Spec, Variant
 from convgen.compiler.toolchain import builder, cache, cache_folder, cc, keys, nvcc
 from convgen.compiler.toolchain.tools import ToolchainError
 
@@ -452,3 +454,45 @@ def test_the_command_shows_and_clears_only_our_entries(root, tmp_path, spelling)
 def test_the_command_makes_no_folder(root):
     assert "0 libraries" in CliRunner().invoke(app, ["cache", "--clear"]).output
     assert not root.exists()
+
+
+def warm(flags):
+    return CliRunner().invoke(app, ["cache", "--warm", *flags.split()])
+
+
+@pytest.fixture
+def no_jax(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+
+
+def test_after_warming_no_pass_needs_a_compiler(no_jax, remove_compilers):
+    assert "ready in" in warm("--dims 2 5 --dtype complex64 bfloat16").output
+    remove_compilers()
+    source = OnDemand()
+    for dims, dtype, transposed in product((2, 5), ("float32", "bfloat16"), (False, True)):
+        assert len(source.libraries("cpu", dims, dtype, transposed, GRADS)) == len(GRADS)
+    with pytest.raises(ToolchainError):
+        source.libraries("cpu", 1, "float32", False, GRADS)
+
+
+def test_warming_takes_every_rank_and_dtype_by_default(no_jax, monkeypatch):
+    asked = []
+    monkeypatch.setattr(stages, "cached", lambda specs: asked.extend(specs) or [])
+    assert warm("").exit_code == 0
+    assert len({(spec.dims, spec.dtypes) for spec in asked}) == 6 * 4
+
+
+def test_warming_that_would_not_last_fails(root, no_jax, monkeypatch):
+    monkeypatch.setenv("CONVGEN_CACHE_SIZE", "0")
+    assert "CONVGEN_CACHE_SIZE" in warm("--dims 1 2 --dtype float32").output
+    root.chmod(0o777)
+    refused = warm("--dims 1")
+    assert refused.exit_code == 2 and "other users" in refused.output
+
+
+@pytest.mark.parametrize(
+    "flags", ["--warm --dims 7", "--warm --dtype int8", "--dims 2", "warm --clear"]
+)
+def test_a_mistake_in_warming_builds_nothing(root, flags):
+    result = CliRunner().invoke(app, ["cache", *flags.split()])
+    assert result.exit_code == 2 and "Error: --" in result.output and not root.exists()

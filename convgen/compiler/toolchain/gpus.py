@@ -6,6 +6,8 @@ import ctypes
 import re
 from collections.abc import Iterable
 
+from convgen.compiler.toolchain.tools import ToolchainError
+
 OLDEST = 75
 
 #: `CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR` and `_MINOR`.
@@ -41,14 +43,14 @@ def present() -> tuple[str, ...]:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        raise RuntimeError(f"found no NVIDIA driver: {error}") from None
+        raise ToolchainError(f"found no NVIDIA driver: {error}") from None
 
     def ask(function: str, *arguments: int) -> int:
         answer = ctypes.c_int()
         if status := driver.cuInit(0) or getattr(driver, function)(
             ctypes.byref(answer), *arguments
         ):
-            raise RuntimeError(f"the NVIDIA driver finds no usable GPU (its error {status})")
+            raise ToolchainError(f"the NVIDIA driver finds no usable GPU (its error {status})")
         return answer.value
 
     devices = [ask("cuDeviceGet", ordinal) for ordinal in range(ask("cuDeviceGetCount"))]
