@@ -16,7 +16,7 @@ _PER_AXIS = (
     *("--kernel-size", "--stride", "--dilation", "--padding"),
     *("--input-size", "--output-size", "--output-padding"),
 )
-_SEVERAL = ("--dtype", "--grad", "--isa", "--arch", *_PER_AXIS)
+_SEVERAL = ("--dims", "--dtype", "--grad", "--isa", "--arch", *_PER_AXIS)
 
 
 class Command(TyperCommand):
