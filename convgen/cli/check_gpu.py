@@ -23,7 +23,8 @@ def _several(metavar: str, text: str) -> Any:
 
 def check_gpu(
     stage: Annotated[
-        list[str] | None, _several("NAME", "build, kernels, tests, timing, sanitizer, profile.")
+        list[str] | None,
+        _several("NAME", "build, kernels, tests, timing, known, sanitizer, profile."),
     ] = None,
     dims: Annotated[list[str] | None, _several("N", "1, 2 or 3 axes.")] = None,
     dtype: Annotated[list[str] | None, _several("TYPE", "Real dtypes, or tf32.")] = None,

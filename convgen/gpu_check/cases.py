@@ -156,9 +156,7 @@ class Race(Pass):
         """Seconds by candidate, and PyTorch's with its defaults and without TF32."""
         trial, device = self._trial(), self.machine.device
         error = max(trial.error(number, device) for number in trial.candidates.values())
-        sides = {"pytorch": trial.theirs(tf32=True)}
-        if self.dtype == "float32":
-            sides["pytorch_without_tf32"] = trial.theirs(tf32=False)
+        sides = trial.rivals()
         ours = {name: trial.ours(number) for name, number in trial.candidates.items()}
         seconds = self.machine.seconds(sides | ours)
         return {

@@ -39,6 +39,12 @@ class Gpu:
         """The class of layers whose kernels are checked."""
         return _conv_class(OnDemand)
 
+    def suited(self, spec: Spec) -> Spec:
+        """`spec`, to be built for this machine."""
+        from convgen.compiler.toolchain import nvcc
+
+        return replace(spec, archs=nvcc.present_archs())
+
     def ours(self, tensor: Any) -> Any:
         """A tensor as those layers take it."""
         return tensor
@@ -88,6 +94,10 @@ class Emulator(Gpu):
         """Layers that run emulated libraries on NumPy arrays."""
         return _conv_class(_Emulated)
 
+    def suited(self, spec: Spec) -> Spec:
+        """`spec`, to be emulated."""
+        return replace(spec, archs=("sm_80",), emulate=True)
+
     def ours(self, tensor: Any) -> Any:
         """A NumPy view."""
         import torch
@@ -106,7 +116,7 @@ class Emulator(Gpu):
 
 class _Emulated(OnDemand):
     def _for_machine(self, spec: Spec) -> Spec:
-        return replace(spec, archs=("sm_80",), emulate=True)
+        return Emulator().suited(spec)
 
     def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
         return gpu.device(values, workspace, emulate=True)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -18,7 +19,7 @@ from convgen.bench.layers import Layer
 from convgen.bench.results import ORDERS
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import cache_folder, host
-from convgen.gpu_check import cases, profiles
+from convgen.gpu_check import cases, known, profiles
 from convgen.gpu_check.journal import Record
 from convgen.gpu_check.machines import Emulator, Gpu
 from convgen.gpu_check.workers import Case, Child, Crew, run_cases
@@ -103,7 +104,7 @@ def _tests(check: Check, seconds: float, report: Report) -> None:
         report({"case": "the other tests", "status": status, "cause": found[1]})
 
 
-def _passes(check: Check, kind: type[cases.Pass], layers: Sequence[Layer]) -> list[Case]:
+def _passes(check: Check, kind: Callable[..., cases.Pass], layers: Sequence[Layer]) -> list[Case]:
     # float16 stands for bfloat16, whose kernels are the same, and few cards are made for float64.
     dtypes = [dtype for dtype in check.dtypes if dtype not in ("bfloat16", "float64")]
     dtypes = dtypes or list(check.dtypes)
@@ -116,6 +117,14 @@ def _passes(check: Check, kind: type[cases.Pass], layers: Sequence[Layer]) -> li
 
 def _timing(check: Check, seconds: float, report: Report) -> None:
     run_cases([(Crew(1), _passes(check, cases.Race, check.layers))], seconds, report)
+
+
+def _known(check: Check, seconds: float, report: Report) -> None:
+    last_of_each = {layer.family: layer for layer in check.layers if layer.dims in check.dims}
+    layers = tuple(last_of_each.values())
+    run_cases(
+        [(Crew(1), _passes(check, partial(known.Race, layers=layers), layers))], seconds, report
+    )
 
 
 def _program(name: str, report: Report) -> str | None:
@@ -169,8 +178,9 @@ class Stage(NamedTuple):
 STAGES = {
     "build": Stage(_build, 80),
     "kernels": Stage(_kernels, 30),
-    "tests": Stage(_tests, 110),
-    "timing": Stage(_timing, 160),
+    "tests": Stage(_tests, 100),
+    "timing": Stage(_timing, 110),
+    "known": Stage(_known, 60),
     "sanitizer": Stage(_sanitizer, 70),
     "profile": Stage(_profile, 40),
 }

@@ -30,13 +30,13 @@ def speeds(records: Sequence[Record]) -> Iterator[str]:
         if "candidates" in record:
             groups[record["dtype"], record["family"], record["order"]].append(record)
     if groups:
-        yield f"\n{'speed-up over':34}{'PyTorch':>8}{'without TF32':>14}{'best candidate':>16}"
+        yield f"\n{'speed-up over':40}{'PyTorch':>8}{'without TF32':>14}{'best candidate':>16}"
     for (dtype, family, order), group in groups.items():
         default, exact, best = (
             geometric_mean(times)
             for times in zip(*(_speed_ups(record) for record in group), strict=True)
         )
-        yield f"{dtype:10}{family:14}{order:10}{default:7.2f}x{exact:13.2f}x{best:15.2f}x"
+        yield f"{dtype:10}{family:20}{order:10}{default:7.2f}x{exact:13.2f}x{best:15.2f}x"
 
 
 def _speed_ups(record: Record) -> list[float]:

@@ -38,11 +38,15 @@ class Trial:
         """The number of each kernel that can run the pass."""
         return {self.kernel(n): n for n in range(1, self._plan(0).candidates + 1)}
 
+    @property
+    def arrays(self) -> list[Any]:
+        """The input, the weight, grad_output and the result, as our layers take them."""
+        tensors = (self._operands.input, self._operands.weight, self._operands.grad_output)
+        return [self.machine.ours(tensor) for tensor in (*tensors, self._result)]
+
     def ours(self, candidate: int = 0) -> Call:
         """The pass, which writes `result`."""
-        conv, view = self._conv(candidate), self.machine.ours
-        operands, out = self._operands.map(view), view(self._result)
-        x, w, g = operands.input, operands.weight, operands.grad_output
+        conv, (x, w, g, out) = self._conv(candidate), self.arrays
         if self.grad == "bias":
             return lambda: out.__setitem__(..., conv.grad_bias(g))
         method, *arguments = {
@@ -52,8 +56,12 @@ class Trial:
         }[self.grad]
         return partial(method, *arguments, out=out)
 
-    def theirs(self, tf32: bool) -> Call:
+    def rivals(self) -> dict[str, Call]:
         """PyTorch's pass. By default it lets cuDNN use TF32, and choose without timing."""
+        exact = {"pytorch_without_tf32": self._theirs(False)} if self.dtype == "float32" else {}
+        return {"pytorch": self._theirs(True), **exact}
+
+    def _theirs(self, tf32: bool) -> Call:
         run = peer.their_pass(self.layer, self.grad, self.order, self._operands)
 
         def call() -> object:
@@ -63,16 +71,20 @@ class Trial:
         return call
 
     def error(self, candidate: int, reference_device: str) -> float:
-        """Run a candidate on a result full of NaN. This raises if it misses the accuracy bound."""
+        """`error_of` a candidate."""
+        return self.error_of(self.ours(candidate), self.kernel(candidate), reference_device)
+
+    def error_of(self, call: Call, kernel: str, reference_device: str) -> float:
+        """Run a call on a result full of NaN. This raises if it misses the accuracy bound."""
         if reference_device not in self._exact:
             self._exact[reference_device] = self._reference(reference_device)
         exact = self._exact[reference_device]
         self._result.fill_(float("nan"))
-        self.ours(candidate)()
+        call()
         error = float((self._result.to(reference_device) - exact).abs().max() / exact.abs().max())
         if not error <= _BOUNDS[self.dtype]:
             raise ArithmeticError(
-                f"{self.kernel(candidate)} has an error of {error:.3g} in the {self.grad} pass of "
+                f"{kernel} has an error of {error:.3g} in the {self.grad} pass of "
                 f"{self.layer}, channels-{self.order}"
             )
         return error

@@ -144,10 +144,9 @@ class Kernel:
         self.entry, self.function, self._planner = entry
         self.problem: Any = _problem_struct(library, request)
         self._is_long = _cycles(problem) >= _LONG_CYCLES
-        if not library.on_gpu:
-            # Only this first question writes there, since any thread may be running the pass later.
-            self._saved_plan = _ffi.from_buffer(bytearray(library.constant("saved_plan_size")))
-            self.problem.saved_plan = self._saved_plan
+        # Only this first question writes there, since any thread may be running the pass later.
+        self._saved_plan = _ffi.from_buffer(bytearray(library.constant("saved_plan_size")))
+        self.problem.saved_plan = self._saved_plan
         plan = self._ask(self.problem, threads)
         self.name, self.workspace = library.text(plan.kernel), int(plan.workspace)
 

@@ -72,7 +72,7 @@ static __global__ void reverse(const Bug __grid_constant__ bug)
     if (which == HALF_A_WARP_IN_LDMATRIX && t % 32 < 16) load_matrices<false>(matrices, shared);
     if (which != MISSING_SECOND_BARRIER) __syncthreads();
 
-    if (t % 4 == 0) copy_async(shared + t, bug.source + i, true);
+    if (t % 4 == 0) copy_async<16>(shared + t, bug.source + i, true);
     commit_copies();
     if (which == WAIT_FOR_TOO_LITTLE)
         wait_for_copies<1>();

@@ -58,12 +58,21 @@ def _main_loop(instructions):
     return max(loops, key=lambda ops: (sum(o.startswith(_MULTIPLICATIONS) for o in ops), -len(ops)))
 
 
+def _name(symbol):
+    """A mangled name's words, after the module's namespace. Each follows its length."""
+    words, rest = [], symbol.removeprefix("_ZN")
+    while length := re.match(r"\d+", rest):
+        end = length.end() + int(length[0])
+        words, rest = [*words, rest[length.end() : end]], rest[end:]
+    return "::".join(words[1:])
+
+
 def _functions(text, heading):
     for part in re.split(r"Fatbin elf code:", text)[1:]:
         arch = re.search(r"arch = (sm_\d+)", part)[1]
         pieces = re.split(heading, part)
         for symbol, body in zip(pieces[1::2], pieces[2::2], strict=True):
-            yield re.search(r"_cuda\d+([a-z]\w+?_b?f\d\d)E", symbol)[1], arch, body
+            yield _name(symbol), arch, body
 
 
 def kernels(binary):

@@ -72,6 +72,8 @@ def test_a_rehearsal_runs_every_stage(tmp_path):
     flags = ("--tests", "test_some.py", "--layers", "tiny.json", "--only", "fill|last/input")
     done, found = rehearse(tmp_path, *flags)
     assert list(found) == ["machine", *stages.STAGES] and len(found["kernels"]) > 1
+    (known,) = found["known"].values()
+    assert known["error"] < 1e-5 and list(known["candidates"]) == ["known", "general"]
     assert done.returncode == 1 and "failed: racecheck/1d/float32/fill_f32" in done.stdout
     assert {case.partition("::test_")[2]: r["status"] for case, r in found["tests"].items()} == {
         "right": "passed",

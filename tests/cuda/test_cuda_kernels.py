@@ -309,7 +309,7 @@ def test_plans_name_a_suitable_kernel_and_its_source():
     assert kernel("weight", *narrow, last=LAST) == "dense_128x64_vector_lines_vector_lines_f32"
     depthwise = ((8, 96, 56, 56), (96, 1, 7, 7))
     name = kernel("input", *depthwise, groups=96, last=LAST)
-    assert name == "depthwise_pixels_8taps_stride1_vector_f32"
+    assert name == "staged_pixels_stride1_f32"
 
 
 def test_winograd_and_unknown_candidates_are_refused():

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .. import sources
 from ..arrays import Array, Layout, overlaps_itself
-from ..device import NULL, POINTER, Device, ffi
+from ..device import POINTER, Device, ffi
 from ..layers import Built, Layer, Slot
 from ..library import Library
 from ..plans import check_out
@@ -36,7 +37,22 @@ class Passes(Library):
             if it
         }
 
+        #: The device of operands that have been checked, and that needed no copy.
+        known: dict[Any, Device] = {}
+
+        def launch(device: Device, addresses: Sequence[int], accumulate: bool) -> None:
+            pointers = [ffi.cast(POINTER, address) for address in addresses]
+            device.launcher(built.workspace)(kernels[accumulate], pointers, None)  # type: ignore[arg-type]
+
         def call(first: Array, second: Array, bias: Array, out: Array, accumulate: bool) -> Array:
+            operands = (first, second, bias)
+            key = sources.key(operands) if out is None else None
+            if device := known.get(key):
+                a, b, c = (0 if it is None else device.address(it) for it in operands)
+                result = device.empty(layouts["out"])
+                if not (a | b | c | (d := device.address(result))) % _ALIGNMENT:
+                    launch(device, (a, b, c, d), False)
+                    return result
             pairs = zip(slots, (first, second, bias, out), strict=True)
             given = {
                 it: value
@@ -56,13 +72,10 @@ class Passes(Library):
             dense = {name: _dense(device, it, layouts[name]) for name, it in arrays.items()}
             if out is None:
                 dense["out"] = _dense(device, device.empty(layouts["out"]), layouts["out"])
-            pointers = [
-                ffi.cast(POINTER, device.address(dense[it.name]))
-                if it and it.name in dense
-                else NULL
-                for it in slots
-            ]
-            device.launcher(built.workspace)(kernels[accumulate], pointers, None)  # type: ignore[arg-type]
+            if key and all(dense[name] is value for name, value in named.items()):
+                known[key] = device
+            used = [dense.get(it.name) if it else None for it in slots]
+            launch(device, [0 if it is None else device.address(it) for it in used], accumulate)
             if out is not None and dense["out"] is not arrays["out"]:
                 device.assign(arrays["out"], dense["out"])
             return dense["out"] if out is None else out

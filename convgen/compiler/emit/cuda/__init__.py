@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from convgen.compiler import paths
 from convgen.compiler.emit.cuda.catalogue import SUPPORT, catalogue
+from convgen.compiler.emit.cuda.folders import emulator, folder, target
+from convgen.compiler.emit.cuda.frozen import freeze
 from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.spec import Spec
-from convgen.compiler.toolchain import gpus
 from convgen.runtime.names import DTYPE_SUFFIXES
 
-__all__ = ["emulator", "kernels"]
+__all__ = ["emulator", "freeze", "kernels"]
 
 
 def kernels(spec: Spec) -> Sources:
@@ -20,7 +20,8 @@ def kernels(spec: Spec) -> Sources:
     True
     """
     catalogues = {dtype: catalogue(spec, dtype) for dtype in spec.kernel_dtypes}
-    files = _folder(spec, "kernels") | _folder(spec, "plan") | _folder(spec, "launch")
+    files = folder(spec, "kernels", tensor_cores=True) | folder(spec, "plan")
+    files |= folder(spec, "launch", ["queue.h", "run.h"])
     for dtype, listed in catalogues.items():
         header = f"src/kernels_{DTYPE_SUFFIXES[dtype]}.cuh"
         files[header] = render("cuda/kernels.cuh.j2", spec, dtype=dtype, units=listed.units)
@@ -31,25 +32,7 @@ def kernels(spec: Spec) -> Sources:
         spec,
         catalogues=catalogues,
         support_roles=list(SUPPORT),
-        target=f"emulated sm_{_newest(spec)}" if spec.emulate else " ".join(spec.archs),
+        target=target(spec),
     )
     sources = Sources(files, tuple(Unit(path) for path in files if path.endswith(".cu")))
     return sources + emulator(spec) if spec.emulate else sources
-
-
-def emulator(spec: Spec) -> Sources:
-    """What a host compiler needs beside the kernels. It plays `spec`'s newest architecture."""
-    files = _folder(spec, "emulator", architecture=_newest(spec))
-    return Sources(files, tuple(Unit(path) for path in files if path.endswith(".cpp")))
-
-
-def _newest(spec: Spec) -> int:
-    return max(map(gpus.number, spec.archs), default=80)
-
-
-def _folder(spec: Spec, folder: str, **values: object) -> dict[str, str]:
-    templates = sorted((paths.templates() / "cuda" / folder).glob("*.j2"))
-    return {
-        f"src/{folder}/{template.stem}": render(f"cuda/{folder}/{template.name}", spec, **values)
-        for template in templates
-    }

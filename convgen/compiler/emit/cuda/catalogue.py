@@ -159,8 +159,8 @@ def catalogue(spec: Spec, dtype: str) -> Catalogue:
     }
     units = {f"dense_{tile.name}": tuple(_dense(dtype, core, tile, rows)) for tile in core.tiles}
     units = dict(sorted(units.items(), key=lambda unit: -len(unit[1])))
-    units |= {f"depthwise_{kind}": tuple(_depthwise(dtype, core, kind)) for kind in rows}
-    units |= {f"staged_{kind}": tuple(_staged(dtype, kind)) for kind in rows}
+    units |= {f"depthwise_{kind}": tuple(_depthwise(spec, dtype, core, kind)) for kind in rows}
+    units |= {f"staged_{kind}": tuple(_staged(spec, dtype, kind)) for kind in rows}
     units["support"] = tuple(support.values())
     paths = {f"src/{unit}_{suffix}.cu": kernels for unit, kernels in units.items() if kernels}
     return Catalogue(core, paths, support)
@@ -189,9 +189,19 @@ def _dense(dtype: str, core: Core, tile: Tile, rows: list[str]) -> Iterator[Kern
         )
 
 
-def _depthwise(dtype: str, core: Core, rows: str) -> Iterator[Kernel]:
+def _can_stride(spec: Spec, rows: str, stride: int, axes: slice) -> bool:
+    """Whether the windows of some pass can lie `stride` apart on one of those axes."""
+    if not spec.stride or (stride == 1 and rows == "pixels" and "x" in spec.results):
+        return True
+    return stride in spec.stride[axes] and (rows == "taps" or "g" in spec.results)
+
+
+def _depthwise(spec: Spec, dtype: str, core: Core, rows: str) -> Iterator[Kernel]:
     vector = 2 if dtype == "float64" else 4
-    forms = [(strip, width, False) for strip in STRIPS for width in (vector, 1)]
+    strips = [
+        it for it in STRIPS if not it.stride or _can_stride(spec, rows, it.stride, slice(None))
+    ]
+    forms = [(strip, width, False) for strip in strips for width in (vector, 1)]
     for strip, width, wide in [*forms, (STRIPS[-1], 1, True)]:
         walk = f"{strip.chunk}taps_stride{strip.stride}" if strip.stride else "any"
         words = ("depthwise", rows, walk, "vector" if width > 1 else "safe")
@@ -208,8 +218,14 @@ def _depthwise(dtype: str, core: Core, rows: str) -> Iterator[Kernel]:
         )
 
 
-def _staged(dtype: str, rows: str) -> Iterator[Kernel]:
+def _staged(spec: Spec, dtype: str, rows: str) -> Iterator[Kernel]:
     for chunk, stride in STAGED[rows]:
+        # Of a stride's kernels, the planner takes the first whose chunk holds a row, or the last.
+        chunks = [each for each, its_stride in STAGED[rows] if its_stride == stride]
+        if spec.kernel_size:
+            chunks = [next((it for it in chunks if it >= spec.kernel_size[-1]), chunks[-1])]
+        if chunk not in chunks or not _can_stride(spec, rows, stride, slice(-1, None)):
+            continue
         arguments = (ELEMENTS[dtype], *([chunk] if chunk else []), stride)
         words = ("staged", rows, f"{chunk}taps_stride{stride}" if chunk else f"stride{stride}")
         yield Kernel(
