@@ -17,8 +17,16 @@ BOUNDS = {"float32": 1e-5, "float64": 1e-12, "float16": 1e-5 + 2**-11, "bfloat16
 
 
 def pytorch_can_run(layer: Layer) -> bool:
-    """Whether PyTorch is installed, and has convolutions of this rank."""
-    return layer.dims <= 3 and find_spec("torch") is not None
+    """Whether PyTorch is installed, and has convolutions for such a layer."""
+    return layer.dims <= 3 and layer.family != "large" and find_spec("torch") is not None
+
+
+def races_an_fft(layer: Layer, pass_name: str) -> bool:
+    """Whether the other side is an FFT, since PyTorch's own operators could take hours."""
+    plain = {*layer.stride, *layer.dilation} == {1} and layer.padding_mode == "zeros"
+    single = pass_name not in ("per-sample", "double") and not layer.transposed
+    libraries = layer.dims <= 3 and all(map(find_spec, ("torch", "scipy")))
+    return layer.family == "large" and plain and single and libraries
 
 
 def error_of(
@@ -45,6 +53,11 @@ def largest_error(results: Sequence[Any], expected: Sequence[Any]) -> float:
 
 def _reference(layer: Layer, pass_name: str, operands: Operands, dtype: str) -> Sequence[Any]:
     order = "first" if operands.input.flags.c_contiguous else "last"
+    if races_an_fft(layer, pass_name):
+        from convgen.bench import peer, spectral
+
+        tensors = operands.map(lambda array: peer.as_tensor(array.astype(dtype, copy=False)))
+        return spectral.torch_pass(layer, pass_name, tensors)()
     if pytorch_can_run(layer):
         from convgen.bench import peer
 

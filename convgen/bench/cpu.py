@@ -90,6 +90,7 @@ class Bench:
             result,
             seconds=seconds,
             baseline_seconds=baseline[0] if baseline else None,
+            others={"SciPy": baseline[1]} if len(baseline) > 1 else {},
             peak_share=passes.operations(layer, name) / seconds / self._limits.peak,
             bandwidth_share=traffic / seconds / self._limits.bandwidth,
         )
@@ -108,7 +109,7 @@ class Bench:
         return [kernel.plan(MANY_THREADS) for kernel in kernels]
 
     def _baseline(self, conv: Any, layer: Layer, order: str, operands: Operands) -> list[Run]:
-        """The other side of the race, if there is one."""
+        """The other side of the race, if there is one. For large kernels SciPy follows it."""
         against, name = self._settings.against, self._settings.pass_name
         if against == "backward":
             return [our_pass(conv, "backward", operands)]
@@ -118,6 +119,13 @@ class Bench:
             from convgen.bench.specialised import specialised_conv
 
             return [our_pass(specialised_conv(layer, self._settings), name, operands)]
+        if checks.races_an_fft(layer, name):
+            from convgen.bench import peer, spectral
+
+            return [
+                spectral.torch_pass(layer, name, operands.map(peer.as_tensor)),
+                spectral.scipy_pass(layer, name, operands, self._settings.threads),
+            ]
         if checks.pytorch_can_run(layer):
             from convgen.bench import peer
 

@@ -49,6 +49,11 @@ class Layer:
         return len(self.weight) - 2
 
     @property
+    def is_disc(self) -> bool:
+        """Whether the weight is to be ones in a disc and zeros round it, as a blur's is."""
+        return self.family == "large" and self.name.startswith("disc")
+
+    @property
     def widths(self) -> tuple[tuple[int, int], ...]:
         """The padding before and after each axis."""
         return tuple((each, each) if isinstance(each, int) else each for each in self.padding)

@@ -78,6 +78,13 @@ def make_operands(
     values = [random.standard_normal(shape, np.float32) for shape in shapes]
     if data == "relu":
         values[0], values[2] = after_relu(values[0], random), through_relu(values[2], random)
+    if layer.is_disc:
+        offsets = np.meshgrid(
+            *(np.linspace(-1, 1, taps) for taps in layer.weight[2:]), indexing="ij"
+        )
+        values[1] = np.broadcast_to(np.linalg.norm(offsets, axis=0) <= 1, layer.weight).astype(
+            np.float32
+        )
     return Operands(*(in_order(value, order, dtype) for value in values))
 
 
@@ -96,7 +103,7 @@ def our_pass(conv: Any, pass_name: str, operands: Operands) -> Run:
 
 
 def operations(layer: Layer, pass_name: str) -> int:
-    """A direct kernel's multiplications and additions. Winograd does fewer."""
+    """A direct kernel's multiplications and additions. Winograd and FFT do fewer."""
     return 2 * layer.multiplications * len(PARTS[pass_name])
 
 

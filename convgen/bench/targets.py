@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterator, Sequence
 
 from convgen.bench.layers import FAMILIES
@@ -20,11 +21,13 @@ _BACKWARD = {
     "thin": 4.0,
     "depthwise": 8.0,
     "cliffs": 1.0,
+    "large": 1.5,
 }
 _FORWARD = dict.fromkeys(FAMILIES, 1.0) | {"dense-3": 1.8}
 _AVX2 = {"dense-3": 1.8, "dense": 0.95}
 _CUDA = {"dense-3": 1.0, "dense": 1.0, "transposed": 1.0, "depthwise": 2.0}
 _OTHER_DTYPES = {"float64": 2.0, "float16": 1.0, "bfloat16": 1.3}
+_OVER_SCIPY = 3.0
 _DOUBLE_BACKWARD_COST = 2.3
 _TWO_THREADS = 1.8
 _ANY_GEOMETRY_COST, _ANY_GEOMETRY_WORST_COST = 1.15, 2.0
@@ -35,7 +38,7 @@ def summarise(results: Sequence[Result], settings: Settings) -> list[Figure]:
     families = dict.fromkeys(result.layer.family for result in results)
     means = {f: mean_ratio(r for r in results if r.layer.family == f) for f in families}
     figures = [_family(name, mean, settings) for name, mean in means.items() if mean is not None]
-    return [*figures, *_every_layer(results, settings)]
+    return [*figures, *_large(results, settings), *_every_layer(results, settings)]
 
 
 def loses(result: Result) -> bool:
@@ -54,6 +57,18 @@ def _family(family: str, ratio: float, settings: Settings) -> Figure:
     if settings.against == "xla":
         return Figure(family, ratio, target=1)
     return Figure(family, ratio, target=_against_pytorch(settings).get(family))
+
+
+def _large(results: Sequence[Result], settings: Settings) -> Iterator[Figure]:
+    """The large kernels against SciPy, and those for which "auto" has more to promise."""
+    raced = [result for result in results if "SciPy" in result.others]
+    aims = settings.pass_name == "backward"
+    if ratios := [result.others["SciPy"] / result.seconds for result in raced if result.seconds]:
+        mean = statistics.geometric_mean(ratios)
+        yield Figure("large, over SciPy", mean, target=_OVER_SCIPY if aims else None)
+    for kind in ("causal", "disc"):
+        if ratio := mean_ratio(result for result in raced if result.layer.name.startswith(kind)):
+            yield Figure(f"large, {kind}", ratio, target=1.0 if aims else None)
 
 
 def _against_pytorch(settings: Settings) -> dict[str, float]:

@@ -35,7 +35,7 @@ def bench(
         _option(_WHICH, "Only layers or models with this name, part of a name, or pattern."),
     ] = None,
     family: Annotated[
-        list[str] | None, _option(_WHICH, "Only layers of this family; cliffs runs only if named.")
+        list[str] | None, _option(_WHICH, "Only this family; cliffs and large run only if named.")
     ] = None,
     random: Annotated[
         int | None, _option(_WHICH, "Draw this many plausible layers, and list the worst.", least=1)
@@ -73,7 +73,7 @@ def bench(
         _option(_HOW, "The operands' values; relu is sparse, with nearly dead channels."),
     ] = "normal",
     algorithm: Annotated[
-        Literal["auto", "direct", "winograd", "tune"], _option(_HOW, "Our side's algorithm.")
+        Literal["auto", "direct", "winograd", "fft", "tune"], _option(_HOW, "Our side's algorithm.")
     ] = "auto",
     isa: Annotated[str | None, _option(_HOW, "Hold both sides to one, such as avx2.")] = None,
     threads: Annotated[

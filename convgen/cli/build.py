@@ -17,7 +17,7 @@ import typer
 
 from convgen.cli.values import choices, per_axis, words
 from convgen.compiler.plan.isa import ISAS
-from convgen.compiler.plan.spec import ALL_VARIANTS, GRADS, Spec, Variant
+from convgen.compiler.plan.spec import ALL_VARIANTS, GRADS, MAX_TRANSFORM_DIMS, Spec, Variant
 from convgen.compiler.toolchain import cc, gpus, host
 from convgen.runtime.names import DTYPE_SUFFIXES, REAL_DTYPES
 
@@ -26,9 +26,8 @@ if TYPE_CHECKING:
     from convgen.compiler.toolchain.builder import Progress
 
 _TARGETS = ("cpu", "cuda")
-_ALGORITHMS = ("auto", "direct", "winograd")
+_ALGORITHMS = ("auto", "direct", "winograd", "fft")
 _DTYPES = tuple(REAL_DTYPES)
-_MAX_WINOGRAD_DIMS = 3
 
 
 def _list_option(metavar: str, help: str) -> Any:
@@ -72,7 +71,7 @@ def build(
     stride: Annotated[str | None, _geometry_option("stride")] = None,
     dilation: Annotated[str | None, _geometry_option("dilation")] = None,
     algorithm: Annotated[
-        str, typer.Option(metavar="|".join(_ALGORITHMS), help="direct leaves Winograd out.")
+        str, typer.Option(metavar="|".join(_ALGORITHMS), help="direct leaves Winograd and FFT out.")
     ] = "auto",
     isa: Annotated[
         list[str] | None,
@@ -113,9 +112,9 @@ def build(
     if not out:
         raise ValueError("--out is empty; give a folder, such as generated or .")
     _check_target(target, algorithm, isa=isa, arch=arch, emulate=emulate, tf32=tf32)
-    if algorithm == "winograd" and (target != "cpu" or dims > _MAX_WINOGRAD_DIMS):
+    if algorithm in ("winograd", "fft") and (target != "cpu" or dims > MAX_TRANSFORM_DIMS):
         raise ValueError(
-            f"--algorithm winograd needs --target cpu and --dims 1 to {_MAX_WINOGRAD_DIMS}"
+            f"--algorithm {algorithm} needs --target cpu and --dims 1 to {MAX_TRANSFORM_DIMS}"
         )
     on_cpu = target == "cpu"
     spec = Spec(

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from convgen.compiler import stages
-from convgen.compiler.plan.spec import ALL_VARIANTS, Spec, Variant
+from convgen.compiler.plan.spec import (
+    ALL_VARIANTS,
+    LEAST_FFT_TAPS,
+    MAX_TRANSFORM_DIMS,
+    Spec,
+    Variant,
+)
+from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.runtime import tuning
 from convgen.runtime.device import Device, on_gpu
 from convgen.runtime.library import Kernel, Library, Request
@@ -17,6 +26,9 @@ from convgen.runtime.sources import Source
 
 #: Passes that share kernels share a library. The keys are values of `Variant.result`.
 _FAMILIES = {"g": "data", "x": "data", "w": "weight", "bias": "weight"}
+
+#: A pass of fewer multiplications gains too little from the FFT to wait for its kernels.
+_LEAST_FFT_WORK = 1 << 22
 
 
 @cache
@@ -31,6 +43,7 @@ def spec_for(target: str, dims: int, dtype: str, variant: Variant, tf32: bool = 
         (real,),
         tuple(other for other in ALL_VARIANTS if _FAMILIES[other.result] == family),
         tf32=tf32,
+        fft=False,
     )
 
 
@@ -39,7 +52,24 @@ def every_spec(target: str, dims: int, dtype: str) -> list[Spec]:
     specs = [spec_for(target, dims, dtype, v, tf32) for v in ALL_VARIANTS for tf32 in (False, True)]
     if target == "cuda":
         return [replace(spec, archs=_gpu_archs()) for spec in dict.fromkeys(specs)]
-    return list(dict.fromkeys(specs))
+    specs = list(dict.fromkeys(specs))
+    return specs + [with_fft(spec) for spec in specs if dims <= MAX_TRANSFORM_DIMS]
+
+
+def with_fft(spec: Spec) -> Spec:
+    """The same library with the FFT kernels, which only large kernels wait for."""
+    return replace(spec, name=f"{spec.name}_fft", fft=True)
+
+
+def may_take_fft(request: Request) -> bool:
+    """Whether the FFT could be the kernel of a request on the CPU."""
+    problem = request.problem
+    if problem.dims > MAX_TRANSFORM_DIMS or request.algorithm not in ("auto", "tune"):
+        return request.algorithm == "fft"
+    positions = math.prod(problem.input_size if problem.transposed else problem.output_size)
+    work = problem.batch * positions * math.prod(problem.weight_shape)
+    taps = math.prod(problem.kernel_size) / math.prod(problem.stride)
+    return taps >= LEAST_FFT_TAPS and work >= _LEAST_FFT_WORK
 
 
 def _gpu_archs() -> tuple[str, ...]:
@@ -70,17 +100,30 @@ class OnDemand(Source):
         specs = {
             grad: spec_for(target, dims, dtype, Variant(grad, transposed), tf32) for grad in grads
         }
-        missing = {spec.name: spec for spec in specs.values() if spec.name not in self._loaded}
+        return dict(zip(specs, self._load(list(specs.values())), strict=True))
+
+    def _load(self, specs: Sequence[Spec]) -> list[Library]:
+        missing = {spec.name: spec for spec in specs if spec.name not in self._loaded}
         if missing:
             # Threads that race here meet in the cache, as processes do.
             built = stages.load([self._for_machine(spec) for spec in missing.values()])
             self._loaded.update(zip(missing, built, strict=True))
-        return {grad: self._loaded[spec.name] for grad, spec in specs.items()}
+        return [self._loaded[spec.name] for spec in specs]
+
+    def _with_fft(self, library: Library, request: Request) -> Library:
+        variant = Variant(request.grad, request.problem.transposed)
+        spec = with_fft(spec_for("cpu", request.problem.dims, request.dtype, variant))
+        # Without a compiler, "auto" does without.
+        with contextlib.suppress(*() if request.algorithm == "fft" else (ToolchainError,)):
+            (library,) = self._load([spec])
+        return library
 
     def kernel(
         self, library: Library, request: Request, device: Device, threads: int | None
     ) -> Kernel:
         """The kernel that the planner chooses, or with "tune" the one that is quickest."""
+        if device.target == "cpu" and may_take_fft(request):
+            library = self._with_fft(library, request)
         if request.algorithm == "tune":
             request = tuning.quickest(library, request, device, threads)
         return Kernel(library, request, threads)

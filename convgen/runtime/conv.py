@@ -97,7 +97,7 @@ class Conv:
         output_padding: what a transposed layer adds to the end of each axis. With None it
             follows from `output_size` or from `grad_output`.
         padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular", at any width.
-        algorithm: "auto", "direct", "winograd", or with convgen itself "tune".
+        algorithm: "auto", "direct", "winograd", "fft", or with convgen itself "tune".
         threads: how many threads a call uses. With None, OpenMP decides.
         tf32: whether a GPU may round float32 operands to TF32, for its tensor cores. With None it
             may only in a module that was built with --tf32.

@@ -9,7 +9,7 @@ from .arguments import Shape
 
 PADDING_NAMES = relations.PADDING_NAMES
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
-ALGORITHMS = ("auto", "direct", "winograd", "tune")
+ALGORITHMS = ("auto", "direct", "winograd", "fft", "tune")
 MAX_THREADS = 1024
 
 Padding = int | str | tuple[int | tuple[int, int], ...]

@@ -36,6 +36,9 @@ _LONG_CYCLES, _PRODUCTS_PER_CYCLE = 1 << 19, 16
 _ffi: Any = FFI()
 _POINTER = _ffi.typeof("void *")
 
+#: The algorithms that a plan can name.
+_PLANNED = ("direct", "winograd", "fft")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -156,7 +159,7 @@ class Kernel:
         plan = self._ask(_problem_struct(library, self.request), threads)
         return KernelPlan(
             library.text(plan.kernel),
-            "winograd" if plan.algorithm == library.constant("winograd") else "direct",
+            next(name for name in _PLANNED if plan.algorithm == library.constant(name)),
             library.text(plan.reason),
             plan.workspace,
             plan.tasks,

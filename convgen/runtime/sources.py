@@ -76,7 +76,7 @@ class Bundled(Source):
         if layer.algorithm == "tune":
             raise ValueError(
                 f"algorithm='tune' needs convgen.Conv: {self.library.name} takes "
-                "'auto', 'direct' or 'winograd'"
+                "'auto', 'direct', 'winograd' or 'fft'"
             )
 
     def libraries(

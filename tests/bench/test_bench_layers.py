@@ -7,8 +7,9 @@ import pytest
 from support import Case, Reference
 
 import convgen
+from convgen.bench import checks, passes
 from convgen.bench.layer_files import STANDARD, our_layers, read_layers
-from convgen.bench.layers import FAMILIES, BenchError, family_of, select
+from convgen.bench.layers import FAMILIES, BenchError, Layer, family_of, select
 from convgen.bench.random_layers import draw_layers
 
 LAYER = {"name": "größe", "input": [2, 4, 9, 9], "weight": [6, 4, 3, 3], "stride": 2}
@@ -217,3 +218,19 @@ def test_multiplications_leave_out_the_zeros_of_padding(read, transposed, mode):
     assert (
         layer.multiplications == reference.forward(*map(np.ones, (layer.input, layer.weight))).sum()
     )
+
+
+@pytest.mark.parametrize("pass_name", ["backward", "forward"])
+def test_the_fft_libraries_compute_the_same_pass(pass_name):
+    from convgen.bench import peer, spectral
+
+    padding = ((8, 0), (2, 3))
+    layer = Layer("disc", "large", (2, 4, 20, 17), (6, 2, 9, 6), (1, 1), padding, (1, 1), (0, 0), 2)
+    operands = passes.make_operands(layer, "first", "float32", pass_name)
+    assert set(operands.weight.ravel()) == {0, 1}
+    expected = passes.our_pass(convgen.Conv(**layer.arguments), pass_name, operands)()
+    for run in (
+        spectral.torch_pass(layer, pass_name, operands.map(peer.as_tensor)),
+        spectral.scipy_pass(layer, pass_name, operands, 1),
+    ):
+        assert checks.largest_error(expected, run()) < 1e-5

@@ -125,7 +125,7 @@ FORWARD, TRANSPOSED = Variant("forward"), Variant("forward", transposed=True)
         ({"padding_mode": 5}, "BAD_OPTION"),
         ({"accumulate": 2}, "BAD_OPTION"),
         ({"per_sample": 2}, "BAD_OPTION"),
-        ({"algorithm": 3}, "BAD_ALGORITHM"),
+        ({"algorithm": 4}, "BAD_ALGORITHM"),
         ({"candidate": -1}, "BAD_CANDIDATE"),
     ],
     ids=str,

@@ -51,7 +51,7 @@ VALUE_ERRORS = {
     r"padding=.*\(1, 2, 3\).*pair": lambda: Conv(padding=[(1, 2, 3)]),
     "padding='SAME'.*'same'": lambda: Conv(padding="SAME"),
     "padding_mode='wrap'.*'circular'": lambda: Conv(padding_mode="wrap"),
-    "algorithm='fft'.*'direct'": lambda: Conv(algorithm="fft"),
+    "algorithm='fourier'.*'direct'": lambda: Conv(algorithm="fourier"),
     r"'causal'.*\(0, k - stride\)": lambda: transposed(padding="causal"),
     "output_padding=1.*transposed": lambda: Conv(2, output_padding=1),
     "output_padding=-1": lambda: transposed(2, output_padding=-1),

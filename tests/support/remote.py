@@ -13,7 +13,7 @@ from unittest import mock
 
 import convgen
 from convgen.compiler import stages
-from convgen.compiler.on_demand import OnDemand, spec_for
+from convgen.compiler.on_demand import OnDemand, may_take_fft, spec_for, with_fft
 from convgen.compiler.plan.spec import Variant
 from convgen.compiler.toolchain import cc
 
@@ -68,6 +68,7 @@ class Remote(OnDemand):
     def _path(self, dims, request):
         variant = Variant(request.grad, request.problem.transposed)
         spec = replace(spec_for("cpu", dims, request.dtype, variant), isas=self.isas)
+        spec = with_fft(spec) if may_take_fft(request) else spec
         if spec not in self._paths:
             with mock.patch.dict(os.environ, CC=self.compiler):
                 self._paths[spec] = stages.cached([spec])[0] / spec.library

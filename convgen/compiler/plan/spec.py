@@ -8,6 +8,12 @@ from convgen.runtime.names import REAL_DTYPES, variant_name
 
 GRADS = ("forward", "input", "weight", "bias")
 
+#: Winograd and FFT take up to this many axes.
+MAX_TRANSFORM_DIMS = 3
+
+#: Unless it is forced, the FFT is weighed only where this many taps meet a position of `x`.
+LEAST_FFT_TAPS = 64
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -52,6 +58,7 @@ class Spec:
     openmp: bool = True
     emulate: bool = False
     tf32: bool = False
+    fft: bool = True
 
     @property
     def library(self) -> str:

@@ -121,7 +121,7 @@ class _Program:
             return self._odd_prime(x)
         outer = 4 if radix % 4 == 0 and radix > 8 else min(sympy.primefactors(radix))
         inner = [self.transform(x[j::outer]) for j in range(outer)]
-        y = {}
+        y: dict[int, Pair] = {}
         for k in range(radix // outer):
             turned = [self.rotate(inner[j][k], sympy.Rational(j * k, radix)) for j in range(outer)]
             y |= dict(zip(range(k, radix, radix // outer), self.transform(turned), strict=True))

@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable
 
 from convgen.compiler.emit.cpu.machine import Machine
-from convgen.compiler.plan.spec import Spec
+from convgen.compiler.plan.spec import LEAST_FFT_TAPS, MAX_TRANSFORM_DIMS, Spec
 
 #: Passes that share their kernels, by what they compute; see `Variant.result`.
 FAMILIES = {"gather": ("g", "x"), "weight": ("w", "bias")}
 
-_MAX_WINOGRAD_DIMS = 3
 _MAX_STRIP_TAPS = 49
 
 #: Whether a library needs a kernel. It may say no only if the kernel's `applies` never says yes.
@@ -43,8 +42,14 @@ def _groups_fit(spec: Spec, machine: Machine) -> bool:
 
 
 def _winograd(spec: Spec, machine: Machine) -> bool:
-    wanted = spec.dims <= _MAX_WINOGRAD_DIMS and spec.algorithm != "direct"
+    wanted = spec.dims <= MAX_TRANSFORM_DIMS and spec.algorithm in ("auto", "winograd")
     return wanted and _several_taps(spec, machine)
+
+
+def _fft(spec: Spec, machine: Machine) -> bool:
+    taps = math.prod(spec.kernel_size) / math.prod(spec.stride or ()) if spec.kernel_size else None
+    weighed = spec.algorithm == "auto" and spec.fft and (taps is None or taps >= LEAST_FFT_TAPS)
+    return spec.dims <= MAX_TRANSFORM_DIMS and (weighed or spec.algorithm == "fft")
 
 
 def _bias(spec: Spec, machine: Machine) -> bool:
@@ -63,6 +68,7 @@ KERNELS: dict[str, dict[str, Needed]] = {
         "grouped": _groups_fit,
         "winograd": _winograd,
         "unpacked": _always,
+        "fft": _fft,
     },
     "weight": {
         "bias": _bias,
@@ -74,6 +80,7 @@ KERNELS: dict[str, dict[str, Needed]] = {
         "grouped": _groups_fit,
         "winograd": _winograd,
         "patches": _always,
+        "fft": _fft,
     },
 }
 

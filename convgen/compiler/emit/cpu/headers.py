@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from convgen.compiler.emit.cpu import codelets, shuffles
+from convgen.compiler.emit.cpu import butterflies, codelets, shuffles
 from convgen.compiler.emit.cpu.catalogue import FAMILIES, needed
 from convgen.compiler.emit.cpu.machine import Machine
 from convgen.compiler.emit.rendering import render
@@ -43,7 +43,7 @@ class Headers:
     def _shared_values(self) -> dict[str, object]:
         guards = any("winograd" in needed(self.spec, family, self.machine) for family in FAMILIES)
         pairs = "bfloat16" in self.spec.kernel_dtypes
-        return {"guards": guards, "pairs": pairs, "winograd": codelets}
+        return {"guards": guards, "pairs": pairs, "winograd": codelets, "fourier": butterflies}
 
     def _register_values(self) -> dict[str, object]:
         lanes, part = self.machine.lanes, 16 // self.machine.real_bytes
@@ -54,6 +54,7 @@ class Headers:
             "patterns": patterns,
             "network": network,
             "columns": columns,
+            "fourier": butterflies,
         }
 
 

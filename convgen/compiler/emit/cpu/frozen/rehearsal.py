@@ -33,7 +33,7 @@ _ANSWERS: dict[str, object] = {
     "is_refused": 0,
     "pairs_pay": "paired",
 }
-_ANSWERS |= dict.fromkeys(("read_one", "read_pair", "write_one"), 0)
+_ANSWERS |= dict.fromkeys(("read_one", "read_pair", "write_one", "audit_results"), 0)
 _HANDLES_VECTORS = re.compile(r"\b(?:vec|mask|halves|bits)\b|__builtin_ia32|__asm__\(\s*\"\w")
 
 #: A pass over more elements would take seconds to rehearse. It keeps all of its kernels' code.
