@@ -71,6 +71,10 @@ class Bench:
         operands = passes.make_operands(layer, order, settings.dtype, name, settings.data)
         ours = our_pass(conv, name, operands)
         try:
+            if settings.against == "specialised":
+                from convgen.bench.specialised import specialised_pass
+
+                ours = specialised_pass(layer, order, settings, operands)
             results = ours()
         except ValueError as refusal:
             return Result(layer, order, failure=str(refusal))
@@ -116,9 +120,7 @@ class Bench:
         if against == "one-thread":
             return [our_pass(self._conv(layer, 1), name, operands)]
         if against == "specialised":
-            from convgen.bench.specialised import specialised_conv
-
-            return [our_pass(specialised_conv(layer, self._settings), name, operands)]
+            return [our_pass(conv, name, operands)]
         if checks.races_an_fft(layer, name):
             from convgen.bench import peer, spectral
 

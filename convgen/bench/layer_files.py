@@ -17,7 +17,7 @@ from convgen.bench.layers import BenchError, Layer, Shape, family_of
 STANDARD = Path(__file__).with_name("layers.json")
 
 #: Families that run only when they are asked for, each from the file of its name.
-OPTIONAL_FAMILIES = ("cliffs", "large")
+OPTIONAL_FAMILIES = ("cliffs", "large", "small")
 
 _KEYS = (*(field.name for field in fields(Layer)), "output_size")
 _EXAMPLE = '[{"input": [8, 64, 56, 56], "weight": [64, 64, 3, 3], "padding": 1}]'

@@ -16,7 +16,7 @@ class Settings:
     """How layers are measured.
 
     `against` names the baseline: `pytorch`, `xla`, our own `backward`, ourselves on `one-thread`,
-    a `specialised` module, or `nothing`.
+    or `nothing`. With `specialised` it is the general kernels, and ours a module for the layer.
     """
 
     pass_name: str = "backward"

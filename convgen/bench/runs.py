@@ -83,7 +83,7 @@ def run_layers(
     if settings.against == "specialised":
         from convgen.bench.specialised import measure_builds
 
-        figures += measure_builds(sorted({layer.dims for layer in layers}), settings)
+        figures += measure_builds(layers, settings)
     return Findings(
         title,
         machine,

@@ -24,7 +24,7 @@ _BASELINES = {
     "xla": "XLA",
     "backward": "backward",
     "one-thread": "1 thread",
-    "specialised": "specialised",
+    "specialised": "general",
 }
 
 _WORST_SHOWN = 10

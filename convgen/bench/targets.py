@@ -30,7 +30,9 @@ _OTHER_DTYPES = {"float64": 2.0, "float16": 1.0, "bfloat16": 1.3}
 _OVER_SCIPY = 3.0
 _DOUBLE_BACKWARD_COST = 2.3
 _TWO_THREADS = 1.8
-_ANY_GEOMETRY_COST, _ANY_GEOMETRY_WORST_COST = 1.15, 2.0
+
+#: A module for a known layer over the general kernels: any layer, and one of few multiplications.
+_SPECIALISED, _SPECIALISED_SMALL, _FEW_MULTIPLICATIONS = 1.0, 1.3, 100_000
 
 
 def summarise(results: Sequence[Result], settings: Settings) -> list[Figure]:
@@ -51,7 +53,7 @@ def _family(family: str, ratio: float, settings: Settings) -> Figure:
     if settings.against == "backward":
         return Figure(family, 1 / ratio, "x the time", _DOUBLE_BACKWARD_COST, at_most=True)
     if settings.against == "specialised":
-        return Figure(family, 1 / ratio, "x the time", _ANY_GEOMETRY_COST, at_most=True)
+        return Figure(family, ratio, target=_SPECIALISED)
     if settings.against == "one-thread":
         return Figure(family, ratio, target=_TWO_THREADS if settings.threads == 2 else None)
     if settings.against == "xla":
@@ -87,11 +89,16 @@ def _every_layer(results: Sequence[Result], settings: Settings) -> Iterator[Figu
     raced = [(result.ratio, result) for result in results if result.ratio is not None]
     if raced:
         ratio, worst = min(raced, key=lambda pair: pair[0])
-        if settings.against in ("backward", "specialised"):
-            most = _ANY_GEOMETRY_WORST_COST if settings.against == "specialised" else None
-            yield Figure("worst layer", 1 / ratio, "x the time", most, True, _label(worst))
+        if settings.against == "backward":
+            yield Figure("worst layer", 1 / ratio, "x the time", None, True, _label(worst))
         else:
-            yield Figure("worst layer", ratio, note=_label(worst))
+            least = _SPECIALISED if settings.against == "specialised" else None
+            yield Figure("worst layer", ratio, target=least, note=_label(worst))
+    small = [pair for pair in raced if pair[1].layer.multiplications < _FEW_MULTIPLICATIONS]
+    if small and settings.against == "specialised":
+        ratio, worst = min(small, key=lambda pair: pair[0])
+        name = f"worst layer under {_FEW_MULTIPLICATIONS:,} multiplications"
+        yield Figure(name, ratio, target=_SPECIALISED_SMALL, note=_label(worst))
     if settings.target != "cpu" or settings.against == "xla":
         return
     if raced and settings.against == "pytorch":

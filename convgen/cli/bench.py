@@ -55,7 +55,7 @@ def bench(
         bool, _option(_WHAT, "Race all the threads against one.", "--scaling")
     ] = False,
     specialised: Annotated[
-        bool, _option(_WHAT, "Race any-geometry kernels against specialised ones.", "--specialised")
+        bool, _option(_WHAT, "Race --layers modules against the general kernels.", "--specialised")
     ] = False,
     models: Annotated[
         bool, _option(_WHAT, "Time training steps with the switch on and off.", "--models")
@@ -109,6 +109,7 @@ def bench(
     _at_most_one({"a file": file, "--layers": layers, "--random": random, **whole})
     _at_most_one({**whole, **baselines, "--pass double": pass_name == "double"})
     _at_most_one({**whole, **baselines, "--target cuda": target == "cuda"})
+    _at_most_one({"--specialised": specialised, "--pass per-sample": pass_name == "per-sample"})
     _at_most_one({**whole, "--family": family})
     _at_most_one({**whole, "--pass": pass_name != "backward"})
     _at_most_one({**whole, "--data": data != "normal"})

@@ -226,7 +226,7 @@ def test_both_sides_are_held_to_an_instruction_set(file):
 def test_specialised_modules_and_the_build_time(bench, file):
     found = findings(bench(file, "--specialised", "--layer=plain", "--json"))
     assert all(result["ratio"] for result in found["results"])
-    assert found["summary"][-1]["name"] == "building a 2-D module for any geometry"
+    assert [figure["target"] for figure in found["summary"][-4:]] == [1500, 40, 3, 60]
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ _THREADS = (1, 2, 4, 16, 64)
 _SHORT_MULTIPLICATIONS, _MOST_ALONE = 1 << 19, 16
 
 #: What the code reads of a job, and could read from a constant.
-_JOB_MEMBER = r"\b\w+(?:(?:->|\.)job)?(?:->|\.){}\b(?! =)"
+_JOB_MEMBER = r"(?<![\w>.])(?!p->)\w+(?:(?:->|\.)job)?(?:->|\.){}\b(?! =)"
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,17 @@ class _Constant:
     type: str
     name: str
     value: str
+
+    @property
+    def member(self) -> str:
+        """The member of a job that points to it."""
+        return self.type.rpartition("_")[2]
+
+    @property
+    def definition(self) -> str:
+        line = f"static const {self.type} {self.name} = {self.value};".replace(" = ", "~=~")
+        lines = textwrap.fill(line, 128, subsequent_indent="    ", break_on_hyphens=False)
+        return lines.replace("~", " ")
 
 
 def freeze(spec: Spec, passes: Sequence[Pass]) -> Frozen:
@@ -162,12 +173,6 @@ def _unit(spec: Spec, rehearsal: Rehearsal, plans: Sequence[Plan]) -> str:
     ]
     if len({initializer(plan.layer["layer"], members) for plan in plans}) == 1:
         constant("layer", plans[0].layer["layer"])
-    choices = {
-        "layer": {it.name for it in constants.values() if it.type == "layer"},
-        "schedule": {it.name for it in constants.values() if it.type == "schedule"},
-        "layout": {it.name for it in constants.values() if it.type.endswith("_layout")},
-    }
-    folded = {member: names.pop() for member, names in choices.items() if len(names) == 1}
     return render(
         "cpu/frozen/unit.c.j2",
         spec,
@@ -177,34 +182,28 @@ def _unit(spec: Spec, rehearsal: Rehearsal, plans: Sequence[Plan]) -> str:
         },
         describe=describe,
         folds=len(owners) == 1 and owners[0].form.multiplications <= _SHORT_MULTIPLICATIONS,
-        code=joined(_with_constants(_folded(code, folded), list(constants.values()))),
+        code=joined(_with_constants(code, list(constants.values()))),
         **values,
     )
 
 
-def _folded(code: Sequence[Declaration], constants: dict[str, str]) -> Iterator[Declaration]:
-    """Where a job's member always points to one constant, the code names that constant."""
+def _with_constants(
+    code: Sequence[Declaration], constants: Sequence[_Constant]
+) -> Iterator[Declaration]:
+    """Each constant follows its type. If it is all that a job can point to, the code names it."""
     kernels = "".join(it.code for it in code if it.file.startswith("kernels/"))
-    # A kernel that makes a job with another layer or schedule must go on reading the job's.
-    fixed = {name: it for name, it in constants.items() if not re.search(rf"[.>]{name} =", kernels)}
+    folded: list[_Constant] = []
     for declaration in code:
         text = declaration.text
-        if declaration.is_function and declaration.file not in ("run/pass.h", "run.h"):
-            for member, constant in fixed.items():
-                found = r"(?<![\w>.])(?!p->)" + _JOB_MEMBER.format(member)
-                text = re.sub(found + "->", f"{constant}.", text)
-                text = re.sub(found, f"&{constant}", text)
+        for it in folded if declaration.is_function and declaration.file != "run/pass.h" else ():
+            if it.member != "layout" or it.type in text:
+                found = _JOB_MEMBER.format(it.member)
+                text = re.sub(found, f"&{it.name}", re.sub(found + "->", f"{it.name}.", text))
         yield declaration.with_text(text)
-
-
-def _with_constants(
-    code: Iterator[Declaration], constants: Sequence[_Constant]
-) -> Iterator[Declaration]:
-    """Each constant follows the definition of its type."""
-    for declaration in code:
-        yield declaration
         for it in constants:
             if it.type in declaration.names and declaration.code.lstrip().startswith("typedef"):
-                line = f"static const {it.type} {it.name} = {it.value};".replace(" = ", "~=~")
-                lines = textwrap.fill(line, 128, subsequent_indent="    ", break_on_hyphens=False)
-                yield Declaration(declaration.file, "\n" + lines.replace("~", " ") + "\n")
+                yield Declaration(declaration.file, f"\n{it.definition}\n")
+                is_alone = [other.member for other in constants].count(it.member) == 1
+                # A kernel that makes a job with another layer or schedule must read the job's.
+                if is_alone and it.type != "pass" and not re.search(rf"[.>]{it.member} =", kernels):
+                    folded.append(it)
