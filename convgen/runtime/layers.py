@@ -30,7 +30,7 @@ _ARGUMENTS = {
 _ALIGNED_BYTES, _CACHE_LINE = 1 << 14, 64
 
 _ffi: Any = FFI()
-_NULL, _from_buffer = _ffi.NULL, _ffi.from_buffer
+_NULL, _ADDRESS, _from_buffer = _ffi.NULL, _ffi.typeof("intptr_t"), _ffi.from_buffer
 
 
 class Gradients(NamedTuple):
@@ -81,15 +81,18 @@ class Slot:
                 return _from_buffer(ordered)
         return None
 
-    def empty(self) -> Array:
-        """A new NumPy array."""
+    def new(self) -> tuple[Array, Any]:
+        """A new NumPy array, and the C pointer to it."""
         if self.nbytes < _ALIGNED_BYTES:
             if self.axes is None:
-                return np.empty(self.shape, self.dtype)
-            return np.ndarray(self.shape, self.dtype, None, 0, self.strides)
+                array = np.empty(self.shape, self.dtype)
+                return array, _from_buffer(array)
+            array = np.ndarray(self.shape, self.dtype, None, 0, self.strides)
+            return array, _from_buffer(array.transpose(self.axes))
         memory = np.empty(self.nbytes + _CACHE_LINE, np.uint8)
-        offset = -int(_ffi.cast("intptr_t", _from_buffer(memory))) % _CACHE_LINE
-        return np.ndarray(self.shape, self.dtype, memory, offset, self.strides)
+        start = _from_buffer(memory)
+        offset = -int(_ffi.cast(_ADDRESS, start)) % _CACHE_LINE
+        return np.ndarray(self.shape, self.dtype, memory, offset, self.strides), start + offset
 
 
 class Passes:
@@ -118,25 +121,31 @@ class Passes:
         result, kept = slots[-1], workspace.kept
         assert result is not None
         to_first, to_second, to_bias, to_result = (it.pointer if it else _absent for it in slots)
+        new_result = result.new
         is_short = several is None and sum(it.nbytes for it in slots if it) < 1 << 20
 
         def launch(*arguments: Any) -> int:
-            if is_short:
-                return run(number, *arguments, kept.reserve(alone)[0], 1, _NULL)  # type: ignore[no-any-return]
             count = 1 if several is None else layer.threads or 0
             size = alone if several is None or count == 1 else several
             return _run_long(partial(run, number, *arguments), size, count)
 
         def call(first: Array, second: Array, bias: Array, out: Array, accumulate: bool) -> Array:
             """Most calls need no copy. The library itself checks alignment and overlap."""
-            target = result.empty() if out is None else out
-            a, b, d = to_first(first), to_second(second), to_result(target)
-            c = _NULL if bias is None else to_bias(bias)
-            direct = not (a is None or b is None or c is None or d is None)
-            writable = out is None or (direct and out.flags.writeable)
-            if direct and writable and not launch(a, b, c, d, accumulate):
-                return target
-            return with_copies((first, second, bias), target, accumulate)
+            a, b, c = to_first(first), to_second(second), _NULL if bias is None else to_bias(bias)
+            if out is None:
+                out, d = new_result()
+            elif (d := to_result(out)) is not None and not out.flags.writeable:
+                d = None
+            if a is None or b is None or c is None or d is None:
+                failed = 1
+            elif is_short:
+                scratch, room = kept.buffer
+                if room < alone:
+                    scratch, room = kept.reserve(alone)
+                failed = run(number, a, b, c, d, accumulate, scratch, 1, _NULL)
+            else:
+                failed = launch(a, b, c, d, accumulate)
+            return with_copies((first, second, bias), out, accumulate) if failed else out
 
         def with_copies(operands: Sequence[Array], out: Array, accumulate: bool) -> Array:
             if not isinstance(out, np.ndarray):
@@ -181,7 +190,7 @@ def _accepted(name: str, value: Array) -> Array:
 def _dense(slot: Slot, array: Array, read: bool = True) -> Array:
     if array.flags.aligned and slot.pointer(array) is not None:
         return array
-    copy = slot.empty()
+    copy, _ = slot.new()
     if read:
         np.copyto(copy, array)
     return copy

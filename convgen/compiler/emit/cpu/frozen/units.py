@@ -32,6 +32,9 @@ _THREADS = (1, 2, 4, 16, 64)
 #: But each such unit takes a second to build, so a library with many short passes has none.
 _SHORT_MULTIPLICATIONS, _MOST_ALONE = 1 << 19, 16
 
+#: Nothing unwinds through a pass, and the tables for that are a tenth of a small library.
+_FLAGS = ("-fno-asynchronous-unwind-tables",)
+
 #: What the code reads of a job, and could read from a constant.
 _JOB_MEMBER = r"(?<![\w>.])(?!p->)\w+(?:(?:->|\.)job)?(?:->|\.){}\b(?! =)"
 
@@ -86,7 +89,7 @@ def freeze(spec: Spec, passes: Sequence[Pass]) -> Frozen:
     )
     files["src/pass_call.h"] = render("interface/pass_call.h.j2", spec)
     return Frozen(
-        Sources(files, tuple(map(Unit, (*paths, "src/dispatch.c")))),
+        Sources(files, tuple(Unit(path, _FLAGS) for path in (*paths, "src/dispatch.c"))),
         {
             symbol: tuple(Choice(isa, it[0].kernel, it[0].reason) for isa, it in by_isa.items())
             for symbol, by_isa in plans.items()
@@ -204,6 +207,7 @@ def _with_constants(
             if it.type in declaration.names and declaration.code.lstrip().startswith("typedef"):
                 yield Declaration(declaration.file, f"\n{it.definition}\n")
                 is_alone = [other.member for other in constants].count(it.member) == 1
-                # A kernel that makes a job with another layer or schedule must read the job's.
-                if is_alone and it.type != "pass" and not re.search(rf"[.>]{it.member} =", kernels):
+                # A kernel that derives another layer or schedule must read what it is given.
+                derived = re.search(rf"[.>]{it.member} =|\b{it.member} \w+ ?[=;,\[]", kernels)
+                if is_alone and it.type != "pass" and not derived:
                     folded.append(it)
