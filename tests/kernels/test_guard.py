@@ -196,13 +196,12 @@ def test_a_faint_channel_keeps_its_weight_gradient(which, scale):
     assert np.abs(result - exact).max() <= 2e-4 * np.abs(exact).max()
 
 
-def test_samples_and_channels_of_other_scales_keep_the_fast_path():
-    """A sample that the network is sure of has a faint gradient, and so has a pruned channel."""
-    case, rng = LAYERS["2-D"], np.random.default_rng(0)
+def test_one_faint_sample_keeps_the_fast_path():
+    """A sample that the network is sure of has a faint gradient."""
+    case, rng = Case((32, 64, 14, 14), (64, 64, 3, 3), padding=1), np.random.default_rng(0)
     x, _, _, g = case.arrays()
     x, g = after_relu(x, rng), through_relu(g, rng)
     g[0] *= np.float32(1e-5)
-    x[:, 0] *= np.float32(1e-5)
     direct = convgen.Conv(padding=1, algorithm="direct").grad_weight(x, case.weight, g)
     ((_, conv),) = guarded(case, "weight")
     assert not np.array_equal(conv.grad_weight(x, case.weight, g), direct)

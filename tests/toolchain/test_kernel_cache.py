@@ -151,6 +151,7 @@ def test_key_covers_every_field_of_the_description():
         "openmp": False,
         "emulate": True,
         "tf32": True,
+        "fft": False,
     }
     assert set(changes) == {field.name for field in fields(Spec)}
     specs = [base, *(replace(base, **{name: value}) for name, value in changes.items())]
