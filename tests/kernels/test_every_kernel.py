@@ -165,6 +165,30 @@ def test_few_positions_with_rows_of_every_length(last, dtype):
             assert {("forward", "unpacked"), ("input", "unpacked"), ("weight", "patches")} <= ran
 
 
+@pytest.mark.parametrize("groups", [32, 34, 62, 63, 96])
+def test_stencils_on_bfloat16_where_it_lies(groups):
+    for stride in (1, 2):
+        shapes = (2, groups, 7, 9), (groups, 1, 3, 3)
+        case = Case(*shapes, stride, 1, groups=groups, dtype="bfloat16", last=(True,) * 3)
+        assert {("input", "stencil"), ("weight", "stencil")} <= check_all_kernels(case)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("stride", [2, 3, 4, 5])
+def test_rows_that_are_dealt_into_phases(stride, dtype):
+    for before in range(stride + 1):
+        length = (MACHINE.lanes + 3 + 7 * before) * stride + before
+        shapes = (1, 3, 2, length), (2, 3, 1, stride + before % 3)
+        case = Case(*shapes, (1, stride), [0, (before, 1)], dtype=dtype)
+        assert ("input", "planar") in check_all_kernels(case, algorithm="direct")
+
+
+@ORDERS
+def test_long_rows_of_the_weight_at_many_positions(last):
+    case = Case((2, 19, 30, 34), (5, 19, 4, 4), stride=2, padding=(0, 2), last=last)
+    assert ("forward", "unpacked") in check_all_kernels(case, algorithm="direct", threads=3)
+
+
 LARGE = {
     "one frame": Case((2, 200, 3), (400, 200, 3)),
     "one position, in groups": Case((1, 600, 1, 1), (1000, 300, 1, 1), groups=2),

@@ -55,6 +55,7 @@ class Headers:
             "network": network,
             "columns": columns,
             "fourier": butterflies,
+            "deals": {length: shuffles.deals(lanes, length) for length in (2, 3, 4)},
         }
 
 

@@ -62,10 +62,12 @@ class Machine:
         """The micro-kernel's row counts for each width in vectors, tallest first.
 
         The widest tile serves up to three rows, which would leave a panel's sums waiting on each
-        other. One of three vectors spares an odd number of them the slow tile of one.
+        other. One of three vectors spares an odd number of them the slow tile of one. That one has
+        every height, since fewer than eight sums wait on each other.
         """
         narrow = (8, 4, 3, 2, 1)
         heights: dict[int, tuple[int, ...]] = dict.fromkeys(range(1, self.panel_vectors), narrow)
+        heights[1] = (8, 7, 6, 5, 4, 3, 2, 1)
         heights[self.panel_vectors] = (6, 5, 4, 3, 2, 1)
         if not self._roomy:
             heights[3] = (4, 3, 2, 1)

@@ -75,3 +75,28 @@ def transposition(lanes: int, part: int) -> tuple[list[Shuffle], list[str]]:
     for _ in range((lanes // part).bit_length() - 1):
         stage([unzipping(row) for row in range(lanes)])
     return shuffles, names
+
+
+def picks(lanes: int, wanted: list[int]) -> list[list[int]]:
+    """Shuffles that gather the `wanted` lanes of several joined vectors into one.
+
+    The first takes vectors 0 and 1, and each later one the result so far and the next vector.
+    """
+    steps = [[index if index < 2 * lanes else 0 for index in wanted]]
+    for vector in range(2, max(wanted) // lanes + 1):
+        chosen = enumerate(wanted)
+        steps.append([lanes + at % lanes if at // lanes == vector else i for i, at in chosen])
+    return steps
+
+
+def deals(lanes: int, length: int) -> dict[str, list[list[list[int]]]]:
+    """The `picks` of each vector, in transposing `lanes` adjacent rows of a few elements.
+
+    To "load" makes a vector of each column, and to "store" puts the rows back.
+    """
+    columns = [[row * length + column for row in range(lanes)] for column in range(length)]
+    rows = [column * lanes + row for row in range(lanes) for column in range(length)]
+    return {
+        "load": [picks(lanes, wanted) for wanted in columns],
+        "store": [picks(lanes, rows[at : at + lanes]) for at in range(0, len(rows), lanes)],
+    }
