@@ -52,6 +52,10 @@ def _fft(spec: Spec, machine: Machine) -> bool:
     return spec.dims <= MAX_TRANSFORM_DIMS and (weighed or spec.algorithm == "fft")
 
 
+def _pairs(spec: Spec, machine: Machine) -> bool:
+    return machine.pairing is not None
+
+
 def _bias(spec: Spec, machine: Machine) -> bool:
     return "bias" in spec.results
 
@@ -68,6 +72,7 @@ KERNELS: dict[str, dict[str, Needed]] = {
         "grouped": _groups_fit,
         "winograd": _winograd,
         "unpacked": _always,
+        "wide_patches": _spreads_windows,
         "fft": _fft,
     },
     "weight": {
@@ -80,6 +85,7 @@ KERNELS: dict[str, dict[str, Needed]] = {
         "grouped": _groups_fit,
         "winograd": _winograd,
         "patches": _always,
+        "paired": _pairs,
         "fft": _fft,
     },
 }

@@ -42,8 +42,7 @@ class Headers:
 
     def _shared_values(self) -> dict[str, object]:
         guards = any("winograd" in needed(self.spec, family, self.machine) for family in FAMILIES)
-        pairs = "bfloat16" in self.spec.kernel_dtypes
-        return {"guards": guards, "pairs": pairs, "winograd": codelets, "fourier": butterflies}
+        return {"guards": guards, "winograd": codelets, "fourier": butterflies}
 
     def _register_values(self) -> dict[str, object]:
         lanes, part = self.machine.lanes, 16 // self.machine.real_bytes
