@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from convgen.jax import _arrange, _internals, _passes, _report
+from convgen.jax._choice import xla_is_faster
 from convgen.jax._readings import LHS, OUT, RHS, Convolution, read
 from convgen.runtime.names import DTYPE_SUFFIXES
 
@@ -62,6 +63,8 @@ def _function(
     reading = read(convolution)
     if min(axis.x_size for axis in reading.axes) < 1:
         raise _BetterOnXlaError("all of its windows lie in the padding")
+    if algorithm == "auto" and (reason := xla_is_faster(reading, given.name)):
+        raise _BetterOnXlaError(reason)
     found = _passes.find(reading, dtype.name, algorithm)
 
     def function(lhs: jax.Array, rhs: jax.Array) -> jax.Array:

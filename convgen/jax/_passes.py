@@ -38,23 +38,23 @@ _unbuildable: dict[tuple[int, str], str] = {}
 
 def find(reading: Reading, dtype: str, algorithm: str) -> Pass:
     """The pass for a reading. Raises if no kernel can run it."""
-    kind = (reading.convolution.dims, dtype)
+    kind, run = (reading.convolution.dims, dtype), reading.as_run
     if kind in _unbuildable:
         raise ToolchainError(_unbuildable[kind])
     try:
         _handler.load()
-        kernel = _kernel(reading, dtype, algorithm)
+        kernel = _kernel(run, dtype, algorithm)
     except ToolchainError as error:
         _unbuildable[kind] = str(error)
         raise
     transposed = kernel.request.problem.transposed
-    roles = (reading.g, reading.w) if transposed else (reading.x, reading.w, reading.g)
+    roles = (run.g, run.w) if transposed else (run.x, run.w, run.g)
     operands = tuple(array for array in roles if array != OUT)
     arrays = (*operands, OUT)
     elements = [math.prod(_arrange.kernel_shape(reading, array)) for array in arrays]
-    weight = (arrays.index(reading.w), reading.weight_rows)
-    digest = hashlib.blake2b(repr((kernel.request, weight)).encode(), digest_size=8).digest()
-    key = int.from_bytes(digest, "little") >> 1
+    weight = (arrays.index(run.w), run.turned_rows)
+    identity = repr((kernel.request, weight, reading.grad)).encode()
+    key = int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest(), "little") >> 1
     with _lock:
         if key not in _added:
             _added[key] = _handler.add(key, kernel, elements, *weight)

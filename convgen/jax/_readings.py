@@ -12,7 +12,7 @@ one has the activations where they lie and a small `w`: the pass that JAX's auto
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 from convgen.runtime import relations
@@ -36,7 +36,8 @@ _CHOICES = {
     LHS: {OUT: (RHS,), RHS: (LHS, RHS)},
 }
 
-#: A `w` with more taps than this, and that many times an activation's positions, is no kernel.
+#: A `w` whose taps over its strides exceed this, and that many times an activation's positions,
+#: is no kernel.
 _MANY_TAPS, _LOPSIDED = 64, 32
 
 
@@ -171,6 +172,19 @@ class Reading:
             return 0
         return self.convolution.count(GROUPS) * self.convolution.count(g_channels)
 
+    @property
+    def turned_rows(self) -> int:
+        """`weight_rows`, unless the matrix is one row or one column and so its own transpose."""
+        return self.weight_rows if 1 < self.weight_rows < math.prod(self.shapes[self.w]) else 0
+
+    @property
+    def as_run(self) -> Reading:
+        """The same on the same memory. In a matrix product, swapping `x` and `g` turns `w`."""
+        plain = (Axis(size, 1, 1, 1, 0, 0, 1, (0, 0)) for size in self.convolution.sizes(self.g))
+        if self.weight_rows and self.convolution.count(GROUPS) == 1 and self.axes == tuple(plain):
+            return replace(self, x=self.g, g=self.x)
+        return self
+
     def is_causal(self, transposed: bool) -> bool:
         """Whether some axis is, in the plain layer or in the transposed one."""
         return any(axis.is_causal(transposed) for axis in self.axes)
@@ -249,6 +263,7 @@ def _strangeness(reading: Reading) -> tuple[bool, int, int]:
     """What decides which array is `w`. An activation is known by its batch, which comes first."""
     c, activations = reading.convolution, (reading.x, reading.g)
     taps = c.positions(reading.w)
-    lopsided = taps > max(_MANY_TAPS, _LOPSIDED * min(map(c.positions, activations)))
+    per_phase = taps / math.prod(axis.stride for axis in reading.axes)
+    lopsided = per_phase > max(_MANY_TAPS, _LOPSIDED * min(map(c.positions, activations)))
     leading = [next(f for f in c.factors(array) if f != GROUPS) for array in activations]
     return lopsided, sum(factor != reading.names[0] for factor in leading), taps

@@ -16,8 +16,9 @@ LAYERS = {
     "plain": (6, 10, (12, 11), (3, 3), {}),
     "strided": (6, 10, (12, 11), (3, 3), {"window_strides": (2, 2)}),
     "stem": (3, 16, (20, 20), (7, 7), {"window_strides": (2, 2)}),
-    "patches": (3, 16, (16, 16), (8, 8), {"window_strides": (8, 8), "padding": "VALID"}),
+    "patches": (3, 16, (32, 32), (16, 16), {"window_strides": (16, 16), "padding": "VALID"}),
     "smaller than its kernel": (6, 10, (2, 2), (3, 3), {}),
+    "pointwise": (6, 10, (12, 11), (1, 1), {}),
     "strided pointwise": (6, 10, (12, 12), (1, 1), {"window_strides": (2, 2)}),
     "dilated": (6, 10, (12, 11), (3, 3), {"rhs_dilation": (2, 3)}),
     "grouped": (6, 10, (12, 11), (3, 3), {"feature_group_count": 2}),
@@ -68,6 +69,12 @@ def test_a_layer_is_three_passes_and_no_activation_moves(name, layout):
     assert moved(program) <= {w.size}
 
 
+@pytest.mark.parametrize("name", ["pointwise", "strided pointwise", "patches"])
+def test_matrix_products_in_flaxs_layout(name, same):
+    conv, x, w, _ = make(name, "flax")
+    same(jax.jit(jax.value_and_grad(lambda x, w: (conv(x, w) ** 2).sum(), (0, 1))), x, w)
+
+
 def test_that_check_sees_a_copy():
     conv, x, w, _ = make("plain", "flax")
     with convgen.jax.enabled():
@@ -87,7 +94,7 @@ def test_per_sample_gradients_are_one_call_and_no_activation_moves(layout, same)
 @pytest.mark.parametrize("rows, columns", [(1, 70), (33, 31), (64, 64), (100, 700), (700, 100)])
 def test_flaxs_weights_are_turned_at_any_size(rows, columns, same):
     rng = np.random.default_rng(0)
-    x, w = (rng.standard_normal(shape, np.float32) for shape in [(2, 5, rows), (2, rows, columns)])
+    x, w = (rng.standard_normal(shape, np.float32) for shape in [(2, 20, rows), (2, rows, columns)])
 
     def loss(x, w):
         y = lax.conv_general_dilated(x, w, (1,), "VALID", None, None, ("NWC", "WIO", "NWC"))

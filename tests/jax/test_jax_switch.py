@@ -121,6 +121,21 @@ def test_what_we_cannot_run_warns_once_and_is_reported(algorithm, x, w, reason):
     assert np.array_equal(ours[0], layer(x, w))
 
 
+@pytest.mark.parametrize(
+    "algorithm, batch, padding, is_left",
+    [("auto", 1, 1, True), ("direct", 1, 1, False), ("auto", 8, 1, False), ("auto", 1, -1, False)],
+)
+def test_a_large_hwio_weight_on_few_positions_is_left_to_xla(algorithm, batch, padding, is_left):
+    x, w = np.ones((batch, 5, 5, 128), "float32"), np.ones((3, 3, 128, 128), "float32")
+    geometry = ((1, 1), [(1, padding)] * 2, None, None, ("NHWC", "HWIO", "NHWC"))
+    with convgen.jax.enabled(algorithm), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert np.asarray(lax.conv_general_dilated(x, w, *geometry)).max() == pytest.approx(1152)
+    (entry,) = convgen.jax.report()
+    assert (bool(entry.left), bool(entry.kernel), entry.fallback) == (is_left, not is_left, None)
+    assert ("left to XLA" in repr(convgen.jax.report())) == is_left
+
+
 def test_empty_and_flat_convolutions_go_to_xla_quietly():
     with convgen.jax.enabled(), warnings.catch_warnings():
         warnings.simplefilter("error")
