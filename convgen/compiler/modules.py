@@ -34,7 +34,8 @@ _PACKAGES = frozenset(
 _C_NAMES = frozenset(
     {"c", "m", "dl", "rt", "gcc", "gomp", "omp", "pthread", "cuda", "cudart", "features"}
     | {"float", "limits", "stdbool", "stddef", "stdint", "stdio", "stdlib", "unistd"}
-    | {"has", "load_with", "make", "tell", "tile", "transposed"}  # these prefix the sources' names
+    # These prefix names in the sources,
+    | {"find_saved", "has", "load_with", "make", "tell", "tile", "transposed"}
     | {"f", "r", "w", "x"}  # and these the macros of <unistd.h>, such as R_OK
 )
 
