@@ -18,7 +18,7 @@ CHECK_GPU = -m convgen check-gpu --tests tests/cuda $(GPU_FLAGS)
 .PHONY: help demo test test-slow test-gpu gpu-kit lint sample
 
 help:
-	@echo "make demo       build a module and train a small network with it"
+	@echo "make demo       compile a small network, and train it"
 	@echo "make test       run the tests"
 	@echo "make test-slow  run the slow tests: sanitizers, emulated processors, huge arrays"
 	@echo "make test-gpu   build, check and time the CUDA kernels on this machine's GPU"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch.nn import functional
 
 CLASSES = 1000
 _TISSUES = 4
+_KEYWORDS = 12
 
 #: At full scale a fresh ResNet amplifies rounding so much that no two loss curves agree.
 _BRANCH_SCALE = 0.1
@@ -137,6 +138,43 @@ def unet3d() -> nn.Module:
     return nn.Sequential(_Level(1, 32, 2), nn.Conv3d(32, _TISSUES, 1))
 
 
+class _DenseBlock(nn.ModuleList):
+    def forward(self, x: Tensor) -> Tensor:
+        features = [x]
+        for layer in self:
+            features.append(layer(torch.cat(features, 1)))
+        return torch.cat(features, 1)
+
+
+def _activated(inputs: int, outputs: int, taps: int) -> list[nn.Module]:
+    conv = nn.Conv2d(inputs, outputs, taps, padding=taps // 2, bias=False)
+    return [nn.BatchNorm2d(inputs), nn.ReLU(inplace=True), conv]
+
+
+def densenet121() -> nn.Module:
+    """DenseNet-121, which grows by 32 channels a layer."""
+    layers = [_normed(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    width = 64
+    for stage, count in enumerate((6, 12, 24, 16)):
+        if stage:
+            layers += [*_activated(width, width // 2, 1), nn.AvgPool2d(2)]
+            width //= 2
+        necks = (_activated(width + 32 * index, 128, 1) for index in range(count))
+        layers.append(_DenseBlock(nn.Sequential(*neck, *_activated(128, 32, 3)) for neck in necks))
+        width += 32 * count
+    layers += [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, *_pooled(), nn.Linear(width, CLASSES))
+
+
+def keyword_spotter() -> nn.Module:
+    """A DS-CNN of four separable layers with 64 channels, for 49 frames of 10 coefficients."""
+    layers = [nn.Conv2d(1, 64, (10, 4), 2, (5, 1)), nn.BatchNorm2d(64), nn.ReLU(inplace=True)]
+    for _ in range(4):
+        layers += [_normed(64, 64, 3, groups=64), nn.ReLU(inplace=True)]
+        layers += [_normed(64, 64, 1), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, *_pooled(), nn.Linear(64, _KEYWORDS))
+
+
 def critic() -> nn.Module:
     """A GAN's critic of depthwise separable layers, with 32 to 256 channels."""
     layers: list[nn.Module] = [nn.Conv2d(3, 32, 3, padding=1), nn.LeakyReLU(0.2)]
@@ -174,7 +212,7 @@ def _gradient_penalty(network: nn.Module, real: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Model:
-    """A network with its batch and its loss, and the speed-up that the switch aims for."""
+    """A network with its batch and its loss, and the speed-up that is aimed for."""
 
     build: Callable[[], nn.Module]
     input: tuple[int, ...]
@@ -188,4 +226,14 @@ MODELS = {
     "resnet-50": Model(resnet50, (8, 3, 224, 224), 1.35),
     "convnext-t": Model(convnext_tiny, (8, 3, 224, 224), 1.25),
     "critic": Model(critic, (8, 3, 64, 64), 2.0, _gradient_penalty),
+}
+
+#: Those that are compiled whole.
+COMPILED = {
+    "unet3d": replace(MODELS["unet3d"], target=4.5),
+    "mobilenet-v2": replace(MODELS["mobilenet-v2"], target=1.8),
+    "resnet-50": replace(MODELS["resnet-50"], target=1.5),
+    "convnext-t": replace(MODELS["convnext-t"], target=1.25),
+    "densenet-121": Model(densenet121, (8, 3, 224, 224), 1.9),
+    "keywords": Model(keyword_spotter, (1, 1, 49, 10), 4.0),
 }

@@ -5,13 +5,14 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from importlib.util import find_spec
 from typing import Any, Protocol
 
 from rich.console import Console
 from rich.text import Text
 
 from convgen.bench import tables, targets
-from convgen.bench.layers import Layer
+from convgen.bench.layers import BenchError, Layer
 from convgen.bench.machine import require_memory
 from convgen.bench.models import select_models
 from convgen.bench.passes import traffic
@@ -29,7 +30,7 @@ class Bench(Protocol):
         """Check one layer, then time it."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Findings:
     """A finished run. `bars` are (name, memory order, speed-up), and `rows` are for JSON."""
 
@@ -39,6 +40,7 @@ class Findings:
     rows: list[dict[str, Any]] = field(default_factory=list)
     bars: list[tuple[str, str, float]] = field(default_factory=list)
     failures: int = 0
+    compiled: list[dict[str, Any]] = field(default_factory=list)
 
     def as_json(self, settings: Settings) -> dict[str, Any]:
         """Everything that was measured, as plain data."""
@@ -46,6 +48,7 @@ class Findings:
             "machine": self.machine,
             "settings": asdict(settings),
             "results": self.rows,
+            **({"compiled": self.compiled} if self.compiled else {}),
             "summary": [asdict(figure) | {"met": figure.met} for figure in self.figures],
         }
 
@@ -95,37 +98,84 @@ def run_layers(
 
 
 def run_models(
-    console: Console, names: list[str], orders: Sequence[str], settings: Settings, batch: int | None
+    console: Console,
+    names: list[str],
+    orders: Sequence[str],
+    settings: Settings,
+    batch: int | None,
+    *,
+    inductor: bool = True,
 ) -> Findings:
-    """Time whole training steps with the PyTorch switch on and off."""
+    """Time whole training steps with the PyTorch switch on and off, and then compiled networks."""
     from convgen.bench import cpu, training
-    from convgen.bench.networks import MODELS
+    from convgen.bench.networks import COMPILED, MODELS
 
-    names = select_models(MODELS, names)
+    known = COMPILED | MODELS
+    names = select_models(known, names)
+    compiled = [name for name in names if name in COMPILED]
+    if compiled and (settings.dtype != "float32" or find_spec("onnx") is None):
+        lack = "compiled networks need --dtype float32 and convgen's `onnx` extra"
+        if not MODELS.keys() & names:
+            raise BenchError(f"{compiled[0]} is only raced as a compiled network, and {lack}")
+        console.print(f"Only the switch is timed: {lack}.", soft_wrap=True)
+        compiled = []
     for name in names:
-        if batch and batch > MODELS[name].input[0]:
+        if batch and batch > known[name].input[0]:
             size = batch * training.bytes_per_sample(name, settings.dtype)
             require_memory(f"{name} with a batch of {batch}", size)
-    title = f"training steps in {settings.dtype}, speed-up with the switch on"
-    machine = cpu.describe(settings) | _level_memory()
-    _print_heading(console, title, machine)
+    title = f"training steps in {settings.dtype}, speed-up over PyTorch"
+    findings = Findings(title, cpu.describe(settings) | _level_memory(), [])
+    _print_heading(console, title, findings.machine)
+    if switched := [name for name in MODELS if name in names]:
+        _race_switch(console, switched, orders, settings, batch, findings)
+    if compiled:
+        _race_compiled(console, compiled, orders, settings, batch, inductor, findings)
+    return findings
+
+
+def _race_switch(
+    console: Console,
+    names: list[str],
+    orders: Sequence[str],
+    settings: Settings,
+    batch: int | None,
+    findings: Findings,
+) -> None:
+    from convgen.bench import training
+
     console.print(tables.STEPS_HEADING, style="bold", soft_wrap=True)
     runs = []
     for name in names:
         for order in orders:
             runs.append(training.measure_steps(name, order, settings, batch))
             console.print(tables.steps_row(runs[-1]), soft_wrap=True)
-    figures = training.summarise_steps(runs)
+    findings.figures += training.summarise_steps(runs)
     if "mobilenet-v2" in names:
-        figures.append(training.measure_first_step())
-    return Findings(
-        title,
-        machine,
-        figures,
-        rows=[asdict(run) | {"ratio": run.ratio, "follows": run.follows} for run in runs],
-        bars=[(run.model, run.order, run.ratio) for run in runs],
-        failures=sum(not run.follows for run in runs),
-    )
+        findings.figures.append(training.measure_first_step())
+    findings.rows += [asdict(run) | {"ratio": run.ratio, "follows": run.follows} for run in runs]
+    findings.bars += [(run.model, run.order, run.ratio) for run in runs]
+    findings.failures += sum(not run.follows for run in runs)
+
+
+def _race_compiled(
+    console: Console,
+    names: list[str],
+    orders: Sequence[str],
+    settings: Settings,
+    batch: int | None,
+    inductor: bool,
+    findings: Findings,
+) -> None:
+    from convgen.bench import compiled
+
+    console.print(f"\nCompiled networks\n{compiled.HEADING}", style="bold", soft_wrap=True)
+    for name in names:
+        run = compiled.measure(name, orders, settings, batch, inductor)
+        console.print(Text(run.row(), "" if run.agrees else "red"), soft_wrap=True)
+        findings.figures += run.figures()
+        findings.compiled.append(asdict(run) | {"ratio": run.ratio, "agrees": run.agrees})
+        findings.bars.append((f"{name}, compiled", run.order, run.ratio))
+        findings.failures += not run.agrees
 
 
 def run_jax_models(

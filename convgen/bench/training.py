@@ -12,7 +12,7 @@ import torch
 
 import convgen.torch
 from convgen.bench.models import COMPARED_STEPS, Curves
-from convgen.bench.networks import MODELS, Model
+from convgen.bench.networks import COMPILED, MODELS, Model
 from convgen.bench.results import Figure, Settings
 from convgen.bench.shares import convolution_shares
 from convgen.bench.startup import run_python
@@ -88,7 +88,7 @@ class _Trainer:
 
 def bytes_per_sample(name: str, dtype: str) -> int:
     """What autograd keeps of one sample between a model's forward pass and its backward pass."""
-    model, sizes = MODELS[name], {}
+    model, sizes = (COMPILED | MODELS)[name], {}
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
         sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()

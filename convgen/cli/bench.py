@@ -58,8 +58,11 @@ def bench(
         bool, _option(_WHAT, "Race --layers modules against the general kernels.", "--specialised")
     ] = False,
     models: Annotated[
-        bool, _option(_WHAT, "Time training steps with the switch on and off.", "--models")
+        bool, _option(_WHAT, "Time training steps: the switch, and compiled networks.", "--models")
     ] = False,
+    torch_compile: Annotated[
+        bool, _option(_WHAT, "With --models, time torch.compile too, which takes minutes.")
+    ] = True,
     jax: Annotated[
         bool, _option(_WHAT, "Race XLA through the JAX switch: layers, or --models.", "--jax")
     ] = False,
@@ -158,7 +161,9 @@ def bench(
         elif models and jax:
             findings = runs.run_jax_models(console, _split(layer), settings, batch)
         elif models:
-            findings = runs.run_models(console, _split(layer), orders, settings, batch)
+            findings = runs.run_models(
+                console, _split(layer), orders, settings, batch, inductor=torch_compile
+            )
         else:
             chosen = _layers(file or layers, random, seed, _split(layer), _split(family))
             chosen = [each.with_batch(batch) if batch else each for each in chosen]

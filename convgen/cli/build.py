@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from convgen.cli import network
 from convgen.cli.values import choices, per_axis, words
 from convgen.compiler.plan.isa import ISAS
 from convgen.compiler.plan.spec import ALL_VARIANTS, GRADS, MAX_TRANSFORM_DIMS, Spec, Variant
@@ -45,6 +46,19 @@ def build(
     layers: Annotated[
         str | None, typer.Option(metavar="FILE", help="For the layers of a JSON file only.")
     ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For training the network of an ONNX file.")
+    ] = None,
+    input_shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="N,C,...", help="With --model, once for each of its inputs."),
+    ] = None,
+    train: Annotated[
+        list[str] | None, _list_option("PATTERN", "With --model, the parameters to train.")
+    ] = None,
+    input_grad: Annotated[
+        bool, typer.Option("--input-grad", help="With --model, the input's gradient too.")
+    ] = False,
     order: Annotated[
         str | None,
         typer.Option(metavar="first|last", help="With --layers, where the channels lie."),
@@ -98,15 +112,22 @@ def build(
     from convgen.runtime.problem import MAX_DIMS
 
     known: list[KnownLayer] = []
-    if layers is not None:
+    if model is not None:
+        network.refuse_flags(dims=dims, layers=layers, order=order, grad=grad, dilation=dilation)
+        network.refuse_flags(transposed=transposed, kernel_size=kernel_size, stride=stride)
+        network.check_choices(target, choices(dtype, _DTYPES, "--dtype"), algorithm)
+        dims, name = 1, _name_of(model, "model") if name is None else name
+    elif input_shape or train or input_grad:
+        raise ValueError("--input-shape, --train and --input-grad need --model")
+    elif layers is not None:
         geometry = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
         known = _known_layers(layers, order, dtype, dims=dims, transposed=transposed, **geometry)
         dims = max(layer.problem.dims for layer in known)
-        name = _name_of(layers) if name is None else name
+        name = _name_of(layers, "layers") if name is None else name
     elif order is not None:
         raise ValueError("--order needs --layers; a general module takes either order at each call")
     if dims is None:
-        raise ValueError("say what to build for: --dims N for any layer, or --layers FILE")
+        raise ValueError("say what to build for: --dims N, --layers FILE or --model FILE")
     if not 1 <= dims <= MAX_DIMS:
         raise ValueError(f"--dims is {dims}; it must be from 1 to {MAX_DIMS}")
     if not out:
@@ -138,12 +159,19 @@ def build(
     folder = modules.destination(spec.name, Path(os.path.expanduser(out)))
 
     start = time.monotonic()
+    program = None if model is None else network.compiled(model, input_shape, train, input_grad)
     with warnings.catch_warnings(record=True) as caught, _progress(spec.name) as progress:
         make = partial(modules.build_layers, spec, known) if known else partial(modules.build, spec)
-        make(folder.parent, source_only=source_only, progress=progress)
+        if program:
+            account = network.build(program, spec, folder, source_only, progress)
+        else:
+            make(folder.parent, source_only=source_only, progress=progress)
+    if program:
+        typer.echo(account)
     for warning in caught:
         typer.echo(f"Warning: {warning.message}", err=True)
-    _report(folder, "layers" if known else "Conv, grad", source_only, time.monotonic() - start)
+    names = "Network" if program else "layers" if known else "Conv, grad"
+    _report(folder, names, source_only, time.monotonic() - start)
 
 
 def _known_layers(
@@ -164,12 +192,12 @@ def _known_layers(
     return [KnownLayer(layer.name, layer.problem, order == "last") for layer in layers]
 
 
-def _name_of(file: str) -> str:
+def _name_of(file: str, prefix: str) -> str:
     """A module's default name: the file's stem, made into an identifier."""
     from convgen.compiler.emit.layers import identifier
 
     name = identifier(Path(file).stem)
-    return name if name[:1].isalpha() else f"layers_{name}".rstrip("_")
+    return name if name[:1].isalpha() else f"{prefix}_{name}".rstrip("_")
 
 
 def _check_target(target: str, algorithm: str, **flags: object) -> None:

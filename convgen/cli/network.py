@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convgen.cli.values import per_axis
+import typer
+
+from convgen.cli.values import per_axis, shape
 
 if TYPE_CHECKING:
+    from convgen.compiler.plan.spec import Spec
+    from convgen.compiler.toolchain.builder import Progress
     from convgen.network.model import Model
+    from convgen.network.stages import Program
 
 _MAX_AXES = 3
 
@@ -33,6 +39,42 @@ def refuse_flags(**flags: object) -> None:
     if given:
         spelled = ", ".join(f"--{name.replace('_', '-')}" for name in given)
         raise ValueError(f"--model does not go with {spelled}; leave that out")
+
+
+def check_choices(target: str, dtypes: Sequence[str], algorithm: str) -> None:
+    """Raise a `ValueError` about what a network's module cannot be built with."""
+    for flag, given, allowed in (
+        ("--target", [target], ["cpu"]),
+        ("--dtype", dtypes, ["float32"]),
+        ("--algorithm", [algorithm], ["auto", "direct"]),
+    ):
+        for value in set(given) - set(allowed):
+            raise ValueError(f"{flag} is {value!r}, but --model takes {' or '.join(allowed)}")
+
+
+def compiled(
+    path: str, shapes: Sequence[str] | None, train: Sequence[str] | None, input_grad: bool
+) -> Program:
+    """The model's steps. Whatever looks wrong with its export is said at once."""
+    given = [shape(text, "--input-shape") for text in shapes or ()]
+    model = read(path)
+    from convgen.network import inputs, stages
+
+    program = stages.compiled(
+        model, inputs.input_shapes(model, given), train or (), input_grad=input_grad
+    )
+    for warning in program.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
+    return program
+
+
+def build(program: Program, spec: Spec, folder: Path, source_only: bool, progress: Progress) -> str:
+    """Generate the module, and return the report."""
+    from convgen.network import module, report
+
+    library = module.build(program, spec, folder.parent, source_only=source_only, progress=progress)
+    binary = None if source_only else folder / spec.library
+    return "\n".join([*report.report(program, library, binary), ""])
 
 
 def formulas(path: str, input_size: str | None, format: str) -> str:

@@ -16,7 +16,7 @@ _PER_AXIS = (
     *("--kernel-size", "--stride", "--dilation", "--padding"),
     *("--input-size", "--output-size", "--output-padding"),
 )
-_SEVERAL = ("--dims", "--dtype", "--grad", "--isa", "--arch", *_PER_AXIS)
+_SEVERAL = ("--dims", "--dtype", "--grad", "--isa", "--arch", "--input-shape", *_PER_AXIS)
 
 
 class Command(TyperCommand):
@@ -65,6 +65,8 @@ class SeveralValues(Command):
         for arg in args:
             if arg.startswith("-"):
                 flag = arg.partition("=")[0]
+            elif flag == "--train" and joined[-1] != flag:  # a pattern may hold any character
+                joined.append(flag)
             elif flag in _SEVERAL and joined[-1] != flag:
                 arg = f"{joined.pop()} {arg}"
             joined.append(arg)
@@ -89,6 +91,11 @@ def per_axis(text: str, dims: int, flag: str, minimum: int = 1) -> tuple[int, ..
     if not all(minimum <= value < _LIMIT for value in values):
         raise ValueError(f"{flag} is {text!r}; each value must be from {minimum} to 2^31 - 1")
     return values * dims if len(values) == 1 else values
+
+
+def shape(text: str, flag: str) -> tuple[int, ...]:
+    """Any number of sizes, typed as for `per_axis`."""
+    return per_axis(text, len(re.findall("[0-9]+", text)), flag)
 
 
 def words(texts: Iterable[str] | None) -> list[str]:

@@ -56,7 +56,6 @@ class Model:
     """The nodes that lead to an output, each after those that it reads."""
 
     opset: int
-    producer: str
     inputs: tuple[Input, ...]
     outputs: tuple[str, ...]
     initializers: Mapping[str, NDArray[Any]]
@@ -100,7 +99,7 @@ def _read(path: Path) -> Model:
         _require_float(entry, "output")
     outputs = tuple(entry.name for entry in graph.output)
     nodes = [node(proto, i, opset) for i, proto in enumerate(_leading_to(graph.node, outputs))]
-    return Model(opset, proto.producer_name, inputs, outputs, initializers, tuple(nodes))
+    return Model(opset, inputs, outputs, initializers, tuple(nodes))
 
 
 def _parsed(path: Path) -> onnx.ModelProto:
@@ -123,6 +122,7 @@ def _parsed(path: Path) -> onnx.ModelProto:
     names = [entry.name for entry in (*graph.input, *graph.output, *graph.initializer)]
     for entry in graph.node:
         names += [entry.op_type, entry.domain, *entry.input, *entry.output]
+        names += [entry.name, *(attribute.name for attribute in entry.attribute)]
     if not all(isinstance(name, str) for name in names):
         raise ValueError("it is damaged: a name in it is not UTF-8")
     return proto

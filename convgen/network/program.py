@@ -15,7 +15,9 @@ import sympy
 from convgen.network.access import Access
 from convgen.network.taps import Taps
 
-Space = Literal["values", "gradients", "moments", "constants", "settings", "incoming", "outgoing"]
+Space = Literal[
+    "values", "gradients", "moments", "constants", "settings", "incoming", "outgoing", "piece"
+]
 
 #: The scalars that change from call to call.
 SETTINGS = (

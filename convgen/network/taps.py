@@ -96,7 +96,7 @@ def centres(size: int, count: int, scale: Fraction, mode: str) -> list[Fraction]
         "half_pixel": lambda o: (o + half) / scale - half,
         "pytorch_half_pixel": lambda o: ((o + half) / scale - half) * (count > 1),
         "half_pixel_symmetric": lambda o: (o + half + (length - count) / 2) / scale - half,
-        "align_corners": lambda o: o * (size - 1) / (length - 1 or half),
+        "align_corners": lambda o: Fraction(o * (size - 1), count - 1 or 1),
         "asymmetric": lambda o: o / scale,
     }
     if mode not in rules:

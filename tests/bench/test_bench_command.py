@@ -238,9 +238,10 @@ def test_startup(bench):
 
 @pytest.mark.slow
 def test_every_model_follows_its_loss_curve():
-    found = in_a_new_process("--models", "--batch=2")
+    found = in_a_new_process("--models", "--batch=2", "--no-torch-compile")
+    assert [run["agrees"] for run in found["compiled"]] == [True] * 6
     assert [(run["follows"], run["fallbacks"]) for run in found["results"]] == [(True, 0)] * 10
-    assert "it said: convgen: compiling" in found["summary"][-1]["note"]
+    assert "it said: convgen: compiling" in " ".join(it["note"] for it in found["summary"])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")

@@ -1,10 +1,21 @@
-"""Exporting a PyTorch module, and writing a graph by hand."""
+"""Exporting a PyTorch module, compiling it, and comparing the two."""
 
+import copy
+import importlib
+import itertools
+import sys
 import warnings
 
 import numpy as np
 import onnx
 import torch
+from torch import nn
+
+from convgen.compiler.plan.spec import Spec
+from convgen.compiler.toolchain import host
+from convgen.network import inputs, model, module, stages
+
+_numbers = itertools.count()
 
 
 def export(network, examples, path, *, training=True, **options):
@@ -26,3 +37,92 @@ def graph(path, nodes, shapes, outputs=("y",), opset=17, **initializers):
     opsets = [onnx.helper.make_opsetid("", opset)]
     onnx.save(onnx.helper.make_model(whole, opset_imports=opsets), path)
     return path
+
+
+def program(path, shapes=(), train=(), input_grad=True):
+    read = model.read(path)
+    return stages.compiled(read, inputs.input_shapes(read, shapes), train, input_grad=input_grad)
+
+
+def imported(folder):
+    sys.path.insert(0, str(folder.parent))
+    try:
+        return importlib.import_module(folder.name)
+    finally:
+        sys.path.pop(0)
+
+
+def build(path, shapes=(), train=(), input_grad=True, isa=None):
+    """The class `Network` of a module that is built beside the file."""
+    spec = Spec(f"net{next(_numbers)}", 0, isas=(isa or host.best_isa().name,))
+    module.build(program(path, shapes, train, input_grad), spec, path.parent)
+    return imported(path.parent / spec.name).Network
+
+
+class Together(nn.ModuleList):
+    """Independent modules as one, so that one build serves them all."""
+
+    def forward(self, *arrays):
+        return tuple(member(array) for member, array in zip(self, arrays, strict=True))
+
+
+def disturbed(network, seed=0):
+    """Fresh scales, biases and statistics are all 0 or 1, which would hide mistakes."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, tensor in network.state_dict().items():
+            if tensor.is_floating_point() and (tensor == tensor.flatten()[0]).all():
+                noise = torch.rand(tensor.shape, generator=generator)
+                tensor += noise if name.endswith("var") else 0.6 * (noise - 0.5)
+    return network
+
+
+def as_tuple(values):
+    return values if isinstance(values, tuple) else (values,)
+
+
+def _torch_step(network, arrays, seeds, dtype):
+    network = copy.deepcopy(network).to(dtype)
+    leaves = [torch.tensor(array, dtype=dtype, requires_grad=True) for array in arrays]
+    outputs = as_tuple(network(*leaves))
+    sum(
+        (y * torch.tensor(g, dtype=dtype)).sum() for y, g in zip(outputs, seeds, strict=True)
+    ).backward()
+    found = {f"output {i}": y.detach() for i, y in enumerate(outputs)}
+    found |= {f"input {i}": x.grad for i, x in enumerate(leaves)}
+    found |= {name: weight.grad for name, weight in network.named_parameters()}
+    found |= dict(network.named_buffers())
+    return {name: tensor.numpy() for name, tensor in found.items() if tensor is not None}
+
+
+def own_step(net, arrays, training=True):
+    """Everything that one forward and one backward pass give, and the gradients that went in."""
+    outputs = as_tuple(net.forward(*arrays, training=training))
+    rng = np.random.default_rng(1)
+    seeds = [rng.standard_normal(y.shape, np.float32) for y in outputs]
+    grads = net.backward(*seeds)
+    found = {f"output {i}": y for i, y in enumerate(outputs)}
+    found |= {f"input {i}": g for i, g in enumerate(() if grads is None else as_tuple(grads))}
+    found |= {
+        name: array.copy() for name, array in (*net.gradients.items(), *net.statistics.items())
+    }
+    return found, seeds
+
+
+def compare(net, network, arrays, training=True, tolerance=2e-5):
+    """Hold a fresh `net` to PyTorch in float64, allowing for how far PyTorch's float32 strays."""
+    arrays = [np.asarray(array) for array in arrays]
+    found, seeds = own_step(net, arrays, training)
+    network = copy.deepcopy(network).train(training)
+    exact, rough = (_torch_step(network, arrays, seeds, t) for t in (torch.float64, torch.float32))
+    wrong = {}
+    for name, array in found.items():
+        assert array.shape == exact[name].shape, name
+        error, usual = (np.abs(side - exact[name]).max() for side in (array, rough[name]))
+        # A gradient that should cancel to nothing is measured against its layer's other one.
+        sibling = exact.get(name.rpartition(".")[0] + ".weight", exact[name])
+        scale = max(np.abs(exact[name]).max(), np.abs(sibling).max())
+        if not error <= tolerance * scale + 10 * usual:
+            wrong[name] = f"{error:.1e} of {scale:.1e}, where PyTorch has {usual:.1e}"
+    assert not wrong, wrong
+    return found

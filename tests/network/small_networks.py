@@ -77,7 +77,7 @@ def densenet():
 
 def convnext():
     def mix(x, layers, scale):
-        return (scale * layers(x.permute(0, 2, 3, 1))).permute(0, 3, 1, 2)
+        return (scale * layers(x.permute(0, 2, 3, 1))).movedim(-1, 1)
 
     def block(width):
         layers = nn.LayerNorm(width), nn.Linear(width, 48), nn.GELU(), nn.Linear(48, width)

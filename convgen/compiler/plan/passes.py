@@ -120,13 +120,14 @@ class Form:
 
 @dataclass(frozen=True)
 class Pass:
-    """One function to make. `biased` and `accumulates` say what its calls may ask for."""
+    """One function to make. The three flags say what its calls may ask for."""
 
     symbol: str
     form: Form
     dtype: str = "float32"
     biased: bool = False
     accumulates: bool = False
+    threaded: bool = True
 
 
 @dataclass(frozen=True)

@@ -183,14 +183,15 @@ def _product(builder: Builder, left: Value, right: Value) -> Value:
 
 def _gemm(call: Call) -> Value:
     builder, left, right = call.builder, call.value(0), call.value(1)
-    require(left.ndim == right.ndim == 2, f"{left.shape} and {right.shape} are not both matrices")
-    left = left.transposed((1, 0)) if call["transA"] else left
+    require(right.ndim == 2, f"its second input has shape {right.shape}, and is no matrix")
+    if call["transA"] and left.ndim > 1:
+        left = left.transposed((*range(left.ndim - 2), left.ndim - 1, left.ndim - 2))
     result = _product(builder, left, right.transposed((1, 0)) if call["transB"] else right)
-    if not call.has(2) and call["alpha"] == 1:
-        return result
+    if not call.has(2) or call["beta"] == 0:
+        return result if call["alpha"] == 1 else builder.apply(x * y, x=result, y=call["alpha"])
     scales = {"alpha": call["alpha"], "beta": call["beta"]}
     formula = x + y if set(scales.values()) == {1} else alpha * x + beta * y
-    return builder.apply(formula, x=result, y=call.value(2, 0.0), **scales)
+    return builder.apply(formula, x=result, y=call.value(2), **scales)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -46,8 +46,9 @@ def _unsqueeze(call: Call) -> Value:
 
 def _transpose(call: Call) -> Value:
     source = call.value(0)
-    order = call.get("perm", range(source.ndim)[::-1])
-    require(sorted(order) == list(range(source.ndim)), f"its perm does not fit {source.shape}")
+    # PyTorch writes the axes of a movedim as it was given them, negative or not.
+    order = call.axes(call.get("perm", range(source.ndim)[::-1]), source.ndim)
+    require(len(order) == source.ndim, f"its perm does not fit {source.shape}")
     return source.transposed(order)
 
 

@@ -77,13 +77,10 @@ def _resized(call: Call, sizes: list[int]) -> list[tuple[int, Fraction]]:
     require(all(0 < value < math.inf for value in given), f"it resizes by {given}")
     if scales:
         counts = [int(np.float32(scale) * size) for scale, size in zip(scales, sizes, strict=True)]
-        # Where the product is no whole number, PyTorch aligns the corners of the result itself.
-        aligned = call["coordinate_transformation_mode"] == "align_corners"
-        if not (aligned and call.within.model.producer == "pytorch"):
-            return list(zip(counts, map(Fraction, scales), strict=True))
+        return list(zip(counts, map(Fraction, scales), strict=True))
     ratios = list(map(Fraction, counts or [], sizes))
     policy = call.get("keep_aspect_ratio_policy", "stretch")
-    if policy != "stretch" and not scales:
+    if policy != "stretch":
         ratios = [min(ratios) if policy == "not_larger" else max(ratios)] * len(sizes)
     return [(int(r * n + Fraction(1, 2)), r) for r, n in zip(ratios, sizes, strict=True)]
 
@@ -97,7 +94,7 @@ def _resize(call: Call) -> Value:
     axes = call.axes(call.get("axes") or range(source.ndim), source.ndim)
     sizes = [source.shape[axis] for axis in axes]
     for axis, size, (count, scale) in zip(axes, sizes, _resized(call, sizes), strict=True):
-        if scale == 1:
+        if scale == 1 or (count == size and rule == "align_corners"):
             continue
         places = taps.centres(size, count, scale, rule)
         if mode == "nearest":

@@ -42,7 +42,7 @@ _POSITIONWISE = {
     *("Expand", "Floor", "Ceil", "Round", "Sign", "ThresholdedRelu"),
 }
 #: After these nothing is left of the spatial axes.
-_ENDS = {"Gemm", "GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", "Flatten"}
+_ENDS = {"GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", "Flatten"}
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class _Follower:
             return self._reshape(source, given[1])
         if operator in _ENDS:
             return Seen()
-        if operator == "MatMul":
+        if operator in ("MatMul", "Gemm"):
             return source if len(seen) == 1 and source.axes[-1:] == (None,) else Seen()
         if not source.tracks and operator in _WINDOWS:
             raise Unsupported("a Reshape before it has mixed the spatial axes with others")

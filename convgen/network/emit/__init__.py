@@ -1,0 +1,1 @@
+"""From a network's steps to the text of its module."""

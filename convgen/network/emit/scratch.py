@@ -1,0 +1,44 @@
+"""The room in the arena that a step needs for itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from convgen.compiler.plan.passes import Workspace
+from convgen.network import arena
+from convgen.network.bands import Band
+from convgen.network.blocks import blocks
+from convgen.network.loops import Fused, Loop
+from convgen.network.program import Product, Step, Tensor
+
+#: The threads that can work on one band at a time, each in a slot of its own.
+MOST_SLOTS = 16
+
+
+@dataclass
+class Scratch:
+    """`slots` has the number of each band's slots, and the layout of one."""
+
+    workspace: Callable[[Product], Workspace]
+    tensors: dict[Step, Tensor] = field(default_factory=dict)
+    slots: dict[Band, tuple[int, arena.Layout]] = field(default_factory=dict)
+
+    def reserve(self, steps: Iterable[Fused | Band], threads: int = 0) -> None:
+        """Note what these steps need on that many threads. 0 stands for any number."""
+        for step in steps:
+            if size := self._size(step, threads):
+                self.tensors[step] = Tensor(size)
+
+    def _size(self, step: Fused | Band, threads: int) -> int:
+        if isinstance(step, Band):
+            self.reserve(step.steps, threads=1)
+            count, layout = (
+                min(step.pieces, MOST_SLOTS),
+                arena.lay_out(step.steps, self.tensors, ()),
+            )
+            self.slots[step] = count, layout
+            return count * layout.size
+        if isinstance(step, Product):
+            return -(-max(map(self.workspace(step).size, (threads, 1))) // arena.BYTES)
+        return blocks(step).scratch if isinstance(step, Loop) else 0

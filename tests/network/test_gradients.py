@@ -1,0 +1,99 @@
+"""Outputs, running statistics and every gradient, held to PyTorch in float64."""
+
+import numpy as np
+import pytest
+import torch
+from network_support import Together, build, compare, disturbed, export, own_step
+from random_networks import ACTIVATIONS, RandomGraph
+from small_networks import NETWORKS, Lambda
+from torch import nn
+
+from convgen.compiler.toolchain import host
+from convgen.network import bands
+
+BATCH = 4
+
+
+@pytest.fixture
+def small_bands(monkeypatch):
+    """Cut small tensors into pieces, as large ones are."""
+    for name, value in {
+        "_LARGE": 600,
+        "_PIECE": 600,
+        "_LEAST_POSITIONS": 4,
+        "_LEAST_PIECES": 2,
+    }.items():
+        monkeypatch.setattr(bands, name, value)
+
+
+def built(members, examples, folder, **options):
+    network = disturbed(Together(members))
+    return build(export(network, examples, folder / "net.onnx"), **options), network, examples
+
+
+def check(Network, network, examples):
+    found = compare(Network(), network, examples)
+    assert found.keys() >= dict(network.named_parameters()).keys()
+    compare(Network(), network, examples, training=False)
+    compare(Network(), network, [example[: BATCH - 1] for example in examples])
+    for threads in (1, 3, 8):
+        again, _ = own_step(Network(threads), [example.numpy() for example in examples])
+        assert not [name for name in found if not np.array_equal(found[name], again[name])]
+
+
+@pytest.mark.parametrize("in_bands", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_real_blocks(in_bands, request, tmp_path):
+    if in_bands:
+        request.getfixturevalue("small_bands")
+    torch.manual_seed(0)
+    examples = [torch.randn(BATCH, *shape) for shape in NETWORKS.values()]
+    check(*built([make() for make in NETWORKS], examples, tmp_path))
+
+
+def test_random_graphs_without_convolutions(small_bands, tmp_path):
+    graphs = [RandomGraph(seed, BATCH, products=False) for seed in range(8)]
+    check(*built(graphs, [graph.example for graph in graphs], tmp_path))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(100, 200, 10))
+def test_random_graphs(first, request, tmp_path):
+    if first % 20:
+        request.getfixturevalue("small_bands")
+    graphs = [RandomGraph(seed, BATCH) for seed in range(first, first + 10)]
+    isas = [isa.name for isa in host.isas_of(host.architecture())]
+    isas = isas[isas.index(host.best_isa().name) :]
+    isa = isas[first // 10 % len(isas)]
+    check(*built(graphs, [graph.example for graph in graphs], tmp_path, isa=isa))
+
+
+def test_long_sums_about_a_large_mean(tmp_path):
+    """Many blocks, a short last one, and a variance that a sum of squares would lose."""
+    torch.manual_seed(0)
+    members = nn.BatchNorm2d(19), nn.GroupNorm(2, 8), nn.LayerNorm(5001), nn.BatchNorm1d(2500)
+    shapes = (19, 61, 67), (8, 70, 90), (3, 5001), (2500,)
+    examples = [300 + torch.randn(BATCH, *shape) for shape in shapes]
+    last = [lambda x, f: f(x.permute(0, 3, 1, 2))] * 2 + [lambda x, f: f(x)] * 2
+    examples[:2] = [example.permute(0, 2, 3, 1).contiguous() for example in examples[:2]]
+    check(*built(map(Lambda, last, members), examples, tmp_path))
+
+
+def test_activations_over_the_whole_range(tmp_path):
+    """Each element on its own, with corners, tails and what is not finite."""
+    sizes = np.concatenate([np.geomspace(1e-30, 80, 400), np.linspace(0, 12, 601), [3, 6, 1e4]])
+    x = np.concatenate([sizes, -sizes, [np.nan]]).astype(np.float32)[None]
+    members = [make() for make in ACTIVATIONS] + [Lambda(torch.erf), Lambda(torch.exp)]
+    Network, network, _ = built(members, [torch.tensor(x)] * len(members), tmp_path)
+    net = Network()
+    outputs = net.forward(*[x] * len(members))
+    slopes = net.backward(*[np.ones_like(x)] * len(members))
+    for member, output, slope in zip(network.double(), outputs, slopes, strict=True):
+        exact = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+        wanted = member(exact)
+        wanted.sum().backward()
+        # Those that cancel, as 1 + erf does, are good beside their argument only.
+        floor = 4e-7 * np.fmin(np.abs(x), 10) + 3e-7 * isinstance(member, (Lambda, nn.Hardsigmoid))
+        close = np.isclose(output, wanted.detach().float(), 2e-6, floor + 1e-37, equal_nan=True)
+        assert close.all(), (member, x[~close])
+        close = np.isclose(slope, exact.grad.float(), 2e-6, 4e-6)[:, :-1]
+        assert close.all(), (member, x[:, :-1][~close])
