@@ -174,6 +174,12 @@ def test_an_operand_that_is_read_in_vectors_must_be_aligned(tmp_path):
         library.run(0, shifted, w)
 
 
+def test_axes_of_length_one_compile_without_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-Werror all-warnings")
+    case = Case((1, 1, 1, 5), (1, 1, 1, 3), padding=(0, 1), padding_mode="reflect")
+    compile_trials(tmp_path, [Trial(case, grad, "staged") for grad in PRODUCTS], emulate=False)
+
+
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.slow)])
 def test_the_machine_code(tmp_path, dtype):
     shapes = (32, 128, 28, 28), (128, 128, 3, 3)
