@@ -17,7 +17,7 @@ import typer
 
 from convgen.cli import network
 from convgen.cli.values import choices, per_axis, words
-from convgen.compiler.plan.isa import ISAS
+from convgen.compiler.plan.isa import ISAS, PORTABLE
 from convgen.compiler.plan.spec import ALL_VARIANTS, GRADS, MAX_TRANSFORM_DIMS, Spec, Variant
 from convgen.compiler.toolchain import cc, gpus, host
 from convgen.runtime.names import DTYPE_SUFFIXES, REAL_DTYPES
@@ -156,6 +156,8 @@ def build(
     )
     if tf32 and "float32" not in spec.kernel_dtypes:
         raise ValueError(f"--tf32 is for float32 and complex64, but --dtype is {spec.dtypes[0]}")
+    if algorithm == "fft" and PORTABLE.name in spec.isas:
+        raise ValueError("--algorithm fft needs vectors, which --isa portable does not have")
     folder = modules.destination(spec.name, Path(os.path.expanduser(out)))
 
     start = time.monotonic()
@@ -231,7 +233,7 @@ def _kernel_size(text: str, dims: int) -> tuple[int, ...]:
 
 def _isas(texts: list[str] | None, source_only: bool) -> tuple[str, ...]:
     names = choices(texts, ISAS, "--isa")
-    wanted = {ISAS[name].architecture for name in names}
+    wanted = {ISAS[name].architecture for name in names} - {PORTABLE.architecture}
     if len(wanted) > 1:
         raise ValueError(f"--isa mixes architectures ({', '.join(names)}); build a module for each")
     if source_only:

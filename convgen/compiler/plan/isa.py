@@ -25,6 +25,9 @@ class Isa:
         return tuple(f"-m{feature}" for feature in self.features)
 
 
+#: Plain C11, for any processor. Its "vectors" have one lane, of any type.
+PORTABLE = Isa("portable", "any", 0, 32)
+
 #: The fastest of each architecture comes first.
 ISAS = {
     isa.name: isa
@@ -40,5 +43,6 @@ ISAS = {
         Isa("avx2", "x86_64", 32, 16, ("avx2", "fma", "f16c")),
         Isa("sse2", "x86_64", 16, 16),
         Isa("neon", "aarch64", 16, 32),
+        PORTABLE,
     )
 }

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from convgen.runtime.names import REAL_DTYPES, variant_name
+from convgen.runtime.problem import MAX_TAPS
 
 GRADS = ("forward", "input", "weight", "bias")
 
@@ -74,6 +76,11 @@ class Spec:
     def kernel_dtypes(self) -> tuple[str, ...]:
         """The real element types whose kernels the library holds."""
         return tuple(dict.fromkeys(REAL_DTYPES[dtype] for dtype in self.dtypes))
+
+    @property
+    def taps(self) -> int:
+        """The most taps that a kernel of the library has."""
+        return math.prod(self.kernel_size) if self.kernel_size else MAX_TAPS
 
     @property
     def results(self) -> frozenset[str]:

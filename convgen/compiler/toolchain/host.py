@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 
-from convgen.compiler.plan.isa import ISAS, Isa
+from convgen.compiler.plan.isa import ISAS, PORTABLE, Isa
 from convgen.compiler.toolchain.tools import ToolchainError
 
 _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -30,11 +30,8 @@ def architecture(machine: str | None = None) -> str:
 
 
 def isas_of(architecture: str) -> tuple[Isa, ...]:
-    """An architecture's instruction sets, the fastest first."""
-    isas = tuple(isa for isa in ISAS.values() if isa.architecture == architecture)
-    if not isas:
-        raise ToolchainError(f"convgen has kernels for x86_64 and aarch64, not for {architecture}")
-    return isas
+    """An architecture's instruction sets, the fastest first, or plain C if it has none."""
+    return tuple(isa for isa in ISAS.values() if isa.architecture == architecture) or (PORTABLE,)
 
 
 def runnable_isas() -> tuple[Isa, ...]:
@@ -54,7 +51,7 @@ def runnable_isas() -> tuple[Isa, ...]:
 
 def best_isa() -> Isa:
     """The instruction set to compile for on demand: `CONVGEN_ISA`, else the fastest here."""
-    runnable = runnable_isas()
+    runnable = tuple(dict.fromkeys((*runnable_isas(), PORTABLE)))
     wanted = os.environ.get("CONVGEN_ISA")
     if not wanted:
         return runnable[0]

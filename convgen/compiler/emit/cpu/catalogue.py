@@ -22,7 +22,7 @@ def _always(spec: Spec, machine: Machine) -> bool:
 
 
 def _several_taps(spec: Spec, machine: Machine) -> bool:
-    return spec.kernel_size is None or math.prod(spec.kernel_size) > 1
+    return spec.taps > 1
 
 
 def _spreads_windows(spec: Spec, machine: Machine) -> bool:
@@ -49,7 +49,8 @@ def _winograd(spec: Spec, machine: Machine) -> bool:
 def _fft(spec: Spec, machine: Machine) -> bool:
     taps = math.prod(spec.kernel_size) / math.prod(spec.stride or ()) if spec.kernel_size else None
     weighed = spec.algorithm == "auto" and spec.fft and (taps is None or taps >= LEAST_FFT_TAPS)
-    return spec.dims <= MAX_TRANSFORM_DIMS and (weighed or spec.algorithm == "fft")
+    possible = spec.dims <= MAX_TRANSFORM_DIMS and not machine.is_portable
+    return possible and (weighed or spec.algorithm == "fft")
 
 
 def _pairs(spec: Spec, machine: Machine) -> bool:

@@ -45,7 +45,8 @@ class Headers:
         return {"guards": guards, "winograd": codelets, "fourier": butterflies}
 
     def _register_values(self) -> dict[str, object]:
-        lanes, part = self.machine.lanes, 16 // self.machine.real_bytes
+        lanes = self.machine.lanes
+        part = min(lanes, 16 // self.machine.real_bytes)
         network, columns = shuffles.transposition(lanes, part)
         patterns = shuffles.patterns(lanes, part)
         return {

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from convgen.compiler.plan.isa import ISAS, Isa
+from convgen.compiler.plan.isa import ISAS, PORTABLE, Isa
 from convgen.compiler.plan.spec import Spec
 from convgen.runtime.names import DTYPE_SUFFIXES
 
@@ -36,8 +36,17 @@ class Machine:
         return f"{DTYPE_SUFFIXES[self.dtype]}_{self.isa.name}"
 
     @property
+    def is_portable(self) -> bool:
+        return self.isa == PORTABLE
+
+    @property
     def half(self) -> bool:
         return self.dtype in ("float16", "bfloat16")
+
+    @property
+    def splits(self) -> bool:
+        """Whether a vector of the caller's elements splits into two of reals without a shuffle."""
+        return self.dtype == "bfloat16" and not self.is_portable
 
     @property
     def real_bytes(self) -> int:
@@ -46,7 +55,7 @@ class Machine:
 
     @property
     def lanes(self) -> int:
-        return self.isa.vector_bytes // self.real_bytes
+        return self.isa.vector_bytes // self.real_bytes or 1
 
     @property
     def _roomy(self) -> bool:

@@ -36,8 +36,8 @@ _ANSWERS: dict[str, object] = {
 _ANSWERS |= dict.fromkeys(("read_one", "read_pair", "write_one", "audit_results"), 0)
 _HANDLES_VECTORS = re.compile(r"\b(?:vec|mask|halves|bits)\b|__builtin_ia32|__asm__\(\s*\"\w")
 
-#: A pass over more elements would take seconds to rehearse. It keeps all of its kernels' code.
-_MOST_REHEARSED = 1 << 27
+#: A pass over more vectors would take seconds to rehearse. It keeps all of its kernels' code.
+_MOST_VECTORS = 1 << 23
 
 
 class Question(NamedTuple):
@@ -135,7 +135,8 @@ class Rehearsal:
         """What the plans reach between them, on any number of threads."""
         trace = Trace()
         asked = [plan.asked for plan in plans]
-        if any(sum(it.owner.form.elements.values()) > _MOST_REHEARSED for it in asked):
+        most = _MOST_VECTORS * self.headers.machine.lanes
+        if any(sum(it.owner.form.elements.values()) > most for it in asked):
             return trace
         (seen,) = self._ask("rehearse", asked)
         for (function, mark), outcomes in zip(self._events, seen, strict=bool(seen)):

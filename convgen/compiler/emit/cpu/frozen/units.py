@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tempfile
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby, pairwise
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from convgen.compiler.emit.cutting.structs import initializer
 from convgen.compiler.emit.formulas import describe
 from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.passes import Choice, Frozen, Pass, Workspace
-from convgen.compiler.plan.spec import Spec
+from convgen.compiler.plan.spec import LEAST_FFT_TAPS, Spec
 from convgen.compiler.toolchain import host
 
 #: A pass is planned for each of these, and a call takes the first that is enough for its threads.
@@ -105,9 +106,16 @@ def _rehearsals(spec: Spec, passes: Sequence[Pass]) -> Iterator[Rehearsal]:
         groups.setdefault((len(each.form.axes), each.dtype, family), []).append(each)
     for (dims, dtype, family), members in groups.items():
         # The general library under a name of its own, so that none of its names meets a user's.
-        algorithms = {each.form.algorithm for each in members}
-        general = Spec("conv", dims, dtypes=(dtype,), isas=spec.isas)
-        general = replace(general, algorithm="direct") if algorithms == {"direct"} else general
+        algorithms = {each.form.algorithm for each in members} - {"direct"} or {"direct"}
+        taps = max(math.prod(axis.taps for axis in each.form.axes) for each in members)
+        general = Spec(
+            "conv",
+            dims,
+            dtypes=(dtype,),
+            algorithm=algorithms.pop() if len(algorithms) == 1 else "auto",
+            isas=spec.isas,
+            fft=spec.fft and taps >= LEAST_FFT_TAPS,
+        )
         for machine in machines_of(spec, dtype):
             yield Rehearsal(Headers(general, machine), family, members)
 
