@@ -75,7 +75,8 @@ def _transposed(
         for each in reversed(rounds):
             output = _fold(output, number, mode, each)
     if folds and bias is not None:
-        output = output + bias.reshape(-1, *[1] * len(along))
+        # An exporter would fold a reshaped bias into a constant, and lose the parameter's name.
+        output = (output.transpose(1, -1) + bias).transpose(1, -1)
     return output
 
 

@@ -149,7 +149,9 @@ def test_onnx_of_what_pad_and_pytorch_lack(dynamo, agree):
         Conv(2, 3, 2, (2, 1, 1, 1), dims=4, transposed=True, bias=False),
     )
     x = torch.randn(1, 2, 2, 8)
-    agree(evaluated(written(model, x, dynamo), x), model(x))
+    proto = written(model, x, dynamo)
+    agree(evaluated(proto, x), model(x))
+    assert {each.name for each in proto.graph.initializer} >= model.state_dict().keys()
 
 
 @both_exporters
