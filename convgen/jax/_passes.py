@@ -66,7 +66,9 @@ def _kernel(reading: Reading, dtype: str, algorithm: str) -> Kernel:
     axes, shapes = reading.axes, reading.shapes
     # One convolution is both a plain layer's input gradient and the transposed layer's forward
     # pass. They run the same kernels, but the latter is causal in more cases.
-    transposed = reading.x == OUT and reading.is_causal(True) and not reading.is_causal(False)
+    transposed = reading.x == OUT and reading.causal_axes(True) > reading.causal_axes(False)
+    if algorithm in ("auto", "tune") and reading.hides_causality:
+        algorithm = "direct"
     conv = convgen.Conv(
         [axis.stride for axis in axes],
         [(axis.pad_before, axis.pad_after) for axis in axes],

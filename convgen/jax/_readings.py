@@ -36,8 +36,8 @@ _CHOICES = {
     LHS: {OUT: (RHS,), RHS: (LHS, RHS)},
 }
 
-#: A `w` whose taps over its strides exceed this, and that many times an activation's positions,
-#: is no kernel.
+#: A `w` whose taps over its strides exceed this, and that many times an activation's positions in
+#: the whole batch, is no kernel. With one position, any reading is a matrix product.
 _MANY_TAPS, _LOPSIDED = 64, 32
 
 
@@ -185,9 +185,17 @@ class Reading:
             return replace(self, x=self.g, g=self.x)
         return self
 
-    def is_causal(self, transposed: bool) -> bool:
-        """Whether some axis is, in the plain layer or in the transposed one."""
-        return any(axis.is_causal(transposed) for axis in self.axes)
+    def causal_axes(self, transposed: bool) -> set[int]:
+        """Those of the plain layer, or of the transposed one."""
+        return {number for number, axis in enumerate(self.axes) if axis.is_causal(transposed)}
+
+    @property
+    def hides_causality(self) -> bool:
+        """Whether XLA's convolution is causal along an axis where this pass is not known to be."""
+        plain, transposed = readings(self.convolution, RHS)
+        spread = {n for n, step in enumerate(self.convolution.lhs_dilation) if step > 1}
+        owed = plain.causal_axes(False) | (transposed.causal_axes(True) & spread)
+        return not owed <= (self.causal_axes(self.x == OUT) if self.w == RHS else set())
 
     def is_last(self, array: int) -> bool:
         """Whether channels-last is the order that is nearer to an array's own."""
@@ -212,10 +220,8 @@ class Reading:
 
 def read(convolution: Convolution) -> Reading:
     """The reading that suits the kernels best."""
-    best = {w: min(readings(convolution, w), key=_awkwardness) for w in _CHOICES}
-    if _keeps_causality(best[RHS]):  # a weight gradient makes no such promise
-        return best[RHS]
-    return min(best.values(), key=_strangeness)
+    best = (min(readings(convolution, w), key=_awkwardness) for w in _CHOICES)
+    return min(best, key=_strangeness)
 
 
 def readings(convolution: Convolution, w: int) -> list[Reading]:
@@ -246,17 +252,13 @@ def _axis(c: Convolution, number: int, x: int, w: int, g: int, reverse: tuple[in
     return Axis(length - sum(crop), sizes[w], stride, dilation, *padding, spread, crop)
 
 
-def _keeps_causality(reading: Reading) -> bool:
-    return reading.is_causal(transposed=reading.x == OUT)
-
-
-def _awkwardness(reading: Reading) -> tuple[int, bool, bool]:
+def _awkwardness(reading: Reading) -> tuple[int, bool]:
     """What decides between two readings with one `w`. At stride 1 little does."""
     spread = math.prod(axis.spread for axis in reading.axes)
     factors = [f for f in reading.convolution.factors(reading.w) if f != GROUPS]
     # Weights are stored with g's channels first, or like HWIO with them last.
     usual = factors.index(reading.names[2]) == (-1 % len(factors) if factors[0] == 0 else 0)
-    return spread, reading.w == RHS and not _keeps_causality(reading), not usual
+    return spread, not usual
 
 
 def _strangeness(reading: Reading) -> tuple[bool, int, int]:
@@ -264,6 +266,8 @@ def _strangeness(reading: Reading) -> tuple[bool, int, int]:
     c, activations = reading.convolution, (reading.x, reading.g)
     taps = c.positions(reading.w)
     per_phase = taps / math.prod(axis.stride for axis in reading.axes)
-    lopsided = per_phase > max(_MANY_TAPS, _LOPSIDED * min(map(c.positions, activations)))
+    fewest = min(map(c.positions, activations))
+    rows = fewest * c.count(reading.names[0])
+    lopsided = fewest > 1 and per_phase > max(_MANY_TAPS, _LOPSIDED * rows)
     leading = [next(f for f in c.factors(array) if f != GROUPS) for array in activations]
     return lopsided, sum(factor != reading.names[0] for factor in leading), taps
