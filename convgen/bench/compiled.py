@@ -152,7 +152,8 @@ def _built(
     start = time.perf_counter()
     algorithm = "direct" if settings.algorithm == "direct" else "auto"
     spec = Spec("net", 1, algorithm=algorithm, isas=(settings.isa or host.best_isa().name,))
-    module.build(stages.compiled(model.read(path), [tuple(batch.shape)]), spec, folder)
+    program = stages.compiled(model.read(path), [tuple(batch.shape)])
+    module.build(program, spec, folder, threads=settings.threads)
     seconds = time.perf_counter() - start
     found = importlib.util.spec_from_file_location(folder.name, folder / "net" / "__init__.py")
     assert found and found.loader

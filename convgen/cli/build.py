@@ -59,6 +59,10 @@ def build(
     input_grad: Annotated[
         bool, typer.Option("--input-grad", help="With --model, the input's gradient too.")
     ] = False,
+    threads: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=1024, help="With --model, the most that it can use."),
+    ] = None,
     order: Annotated[
         str | None,
         typer.Option(metavar="first|last", help="With --layers, where the channels lie."),
@@ -117,8 +121,8 @@ def build(
         network.refuse_flags(transposed=transposed, kernel_size=kernel_size, stride=stride)
         network.check_choices(target, choices(dtype, _DTYPES, "--dtype"), algorithm)
         dims, name = 1, _name_of(model, "model") if name is None else name
-    elif input_shape or train or input_grad:
-        raise ValueError("--input-shape, --train and --input-grad need --model")
+    elif input_shape or train or input_grad or threads:
+        raise ValueError("--input-shape, --train, --input-grad and --threads need --model")
     elif layers is not None:
         geometry = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
         known = _known_layers(layers, order, dtype, dims=dims, transposed=transposed, **geometry)
@@ -165,7 +169,7 @@ def build(
     with warnings.catch_warnings(record=True) as caught, _progress(spec.name) as progress:
         make = partial(modules.build_layers, spec, known) if known else partial(modules.build, spec)
         if program:
-            account = network.build(program, spec, folder, source_only, progress)
+            account = network.build(program, spec, folder, threads, source_only, progress)
         else:
             make(folder.parent, source_only=source_only, progress=progress)
     if program:

@@ -68,11 +68,20 @@ def compiled(
     return program
 
 
-def build(program: Program, spec: Spec, folder: Path, source_only: bool, progress: Progress) -> str:
+def build(
+    program: Program,
+    spec: Spec,
+    folder: Path,
+    threads: int | None,
+    source_only: bool,
+    progress: Progress,
+) -> str:
     """Generate the module, and return the report."""
     from convgen.network import module, report
 
-    library = module.build(program, spec, folder.parent, source_only=source_only, progress=progress)
+    library = module.build(
+        program, spec, folder.parent, threads=threads, source_only=source_only, progress=progress
+    )
     binary = None if source_only else folder / spec.library
     return "\n".join([*report.report(program, library, binary), ""])
 

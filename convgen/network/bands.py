@@ -24,8 +24,8 @@ _LARGE = 2**19
 _PIECE = 2**15
 
 #: Each piece packs the weight anew and has its own weight gradient, which takes this many
-#: positions to pay for.
-_LEAST_POSITIONS = 384
+#: positions to pay for, and this many elements of x and g for each of the weight's.
+_LEAST_POSITIONS, _LEAST_PER_WEIGHT = 384, 3
 
 _LEAST_PIECES = 4
 _MOST_STEPS = 24
@@ -188,8 +188,10 @@ def _finest(step: Fused) -> int:
 def _pieces(members: Sequence[Fused], batch: int) -> int:
     """How many pieces these steps are best cut into, or 0 if no number suits them all."""
     finest = most = gcd(*map(_finest, members))
-    for layer in (member.layer for member in members if isinstance(member, Product)):
-        most = min(most, layer.batch * prod(layer.g_size) // _LEAST_POSITIONS)
+    for product in (member for member in members if isinstance(member, Product)):
+        x, w, g = (product.arrays[role].size for role in "xwg")
+        positions = product.layer.batch * prod(product.layer.g_size)
+        most = min(most, positions // _LEAST_POSITIONS, (x + g) // (_LEAST_PER_WEIGHT * w))
     wanted = max(map(_largest, members)) / _PIECE
     is_batched = {any(tensor.batched for tensor in _touched(member)) for member in members}
     counts = [

@@ -9,7 +9,7 @@ from convgen.compiler import modules, paths, stages
 from convgen.compiler.emit.package import runtime_files, wrapped
 from convgen.compiler.emit.rendering import render
 from convgen.compiler.plan.spec import Spec
-from convgen.compiler.toolchain import cc
+from convgen.compiler.toolchain import cc, host
 from convgen.compiler.toolchain.builder import Progress
 from convgen.network.emit.library import Library, library
 from convgen.network.inputs import spelled
@@ -17,12 +17,16 @@ from convgen.network.runtime import INITIAL
 from convgen.network.stages import Program
 from convgen.network.state import initial_file
 
+#: Unless told otherwise, a module can use this machine's cores, and at least this many.
+_LEAST_THREADS = 8
+
 
 def build(
     program: Program,
     spec: Spec,
     out: Path,
     *,
+    threads: int | None = None,
     source_only: bool = False,
     progress: Progress | None = None,
 ) -> Library:
@@ -30,8 +34,9 @@ def build(
     if spec.openmp and not source_only and not cc.has_openmp(cc.find()):
         stages.warn_serial()
         spec = replace(spec, openmp=False)
-    command = _command(program, spec)
-    made = library(program, spec)
+    threads = (threads or max(_LEAST_THREADS, host.cores())) if spec.openmp else 1
+    command = _command(program, spec, threads)
+    made = library(program, spec, threads)
     face = (paths.PACKAGE / "network" / "runtime.py").read_text(encoding="utf-8")
     python = {
         "__init__.py": render("network/__init__.py.j2", spec, command=command),
@@ -49,7 +54,7 @@ def build(
     return made
 
 
-def _command(program: Program, spec: Spec) -> str:
+def _command(program: Program, spec: Spec, threads: int) -> str:
     """What makes the module again. The user's own text is left out, since it goes into comments."""
     is_partial = any(weight.role == "frozen" for weight in program.state.weights)
     words = [
@@ -59,6 +64,6 @@ def _command(program: Program, spec: Spec) -> str:
         "--input-grad" * program.input_grad,
         f"--algorithm {spec.algorithm}" * (spec.algorithm != "auto"),
         f"--isa {' '.join(spec.isas)}",
-        "--no-openmp" * (not spec.openmp),
+        f"--threads {threads}" if spec.openmp else "--no-openmp",
     ]
     return " ".join(filter(None, words))

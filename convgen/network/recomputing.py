@@ -2,38 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from math import prod
 
-from convgen.network.program import Noise, Operation, Sweep, Tensor, renamed, writers
+from convgen.network.elementwise import OPERATORS
+from convgen.network.program import Noise, Operation, Product, Sweep, Tensor, renamed, writers
+
+#: Products are repeated too, until no more than this share of what an eager framework keeps is
+#: kept, or until they add this share to the multiplications.
+_MEMORY_SHARE, _WORK_SHARE = 0.42, 0.03
+
+#: Each product that is considered takes a walk through the whole graph.
+_MOST_TRIED = 16
+
+Makers = dict[Tensor, Operation]
 
 
 def recomputed(forward: Sequence[Operation], backward: Sequence[Operation]) -> list[Operation]:
     """The backward pass, with each repeated operation just before what first reads it."""
-    makers = {
-        tensor: found[0]
-        for tensor, found in writers(forward).items()
-        if len(found) == 1 and _is_elementwise(found[0])
-    }
-    read = dict.fromkeys(tensor for operation in backward for tensor in operation.reads)
-    broadcast = {
-        use.tensor
-        for operation in (*forward, *backward)
-        if isinstance(operation, Sweep)
-        for use in operation.operands.values()
-        if use.access.repeats
-    }
-    makers = {tensor: maker for tensor, maker in makers.items() if tensor not in broadcast}
-    stored = {t for step in forward if not isinstance(step, Sweep) for t in step.reads}
-    there = {tensor for tensor in read if tensor not in makers} | broadcast
-    for tensor in [tensor for tensor in makers if tensor in read]:
-        missing = _missing([tensor], makers, there)
-        extra = sum(t.size for t in missing if t not in makers and not t.home)
-        if extra > tensor.size or (extra == tensor.size and tensor in stored):
-            del makers[tensor]
-            there.add(tensor)
-        else:
-            there.update(missing)
-
+    makers = _repeated(forward, backward)
     copies: dict[Tensor, Tensor] = {}
     order = {operation: index for index, operation in enumerate(forward)}
     result = []
@@ -46,13 +33,56 @@ def recomputed(forward: Sequence[Operation], backward: Sequence[Operation]) -> l
     return result
 
 
+def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Makers:
+    """What is not kept: whatever is elementwise, and the results of the cheapest products."""
+    made = writers(forward)
+    read = {tensor for operation in backward for tensor in operation.reads if tensor in made}
+    sweeps = [operation for operation in (*forward, *backward) if isinstance(operation, Sweep)]
+    broadcast = {t for sweep in sweeps for t, reach in sweep.operands.values() if reach.repeats}
+    single = {t: found[0] for t, found in made.items() if len(found) == 1 and t not in broadcast}
+    stored = {
+        t for operation in forward if not isinstance(operation, Sweep) for t in operation.reads
+    }
+
+    def settled(products: Container[Operation]) -> tuple[Makers, int]:
+        makers = {t: op for t, op in single.items() if _is_elementwise(op) or op in products}
+        there = read - makers.keys() | broadcast
+        for tensor in [tensor for tensor in makers if tensor in read]:
+            missing = _missing([tensor], makers, there)
+            extra = sum(t.size for t in missing if t not in makers and not t.home)
+            if extra > tensor.size or (extra == tensor.size and tensor in stored):
+                del makers[tensor]
+                missing = {tensor}
+            there |= missing
+        return makers, sum(t.size for t in there if t in made and t not in makers)
+
+    # A framework keeps all that a gradient reads, but a ReLU's result stands in for its operand.
+    in_place = {t for sweep in sweeps if sweep.formula == OPERATORS["Relu"] for t in sweep.reads}
+    goal = _MEMORY_SHARE * sum(tensor.size for tensor in read - in_place)
+    spare = _WORK_SHARE * sum(_work(op) for op in (*forward, *backward) if isinstance(op, Product))
+    products = [op for op in single.values() if isinstance(op, Product) and _work(op) <= spare]
+    chosen: list[Operation] = []
+    makers, kept = settled(chosen)
+    for product in sorted(products, key=lambda op: _work(op) / op.writes[0].size)[:_MOST_TRIED]:
+        if kept > goal and _work(product) <= spare:
+            other, less = settled([*chosen, product])
+            if less < kept:
+                makers, kept, spare = other, less, spare - _work(product)
+                chosen.append(product)
+    return makers
+
+
+def _work(product: Product) -> int:
+    return product.layer.batch * prod(product.layer.g_size) * product.arrays["w"].size
+
+
 def _is_elementwise(operation: Operation) -> bool:
     is_store = isinstance(operation, Sweep) and operation.kind == "store"
     return is_store or isinstance(operation, Noise)
 
 
 def _missing(
-    wanted: Iterable[Tensor], makers: dict[Tensor, Operation], there: Iterable[Tensor]
+    wanted: Iterable[Tensor], makers: Mapping[Tensor, Operation], there: Container[Tensor]
 ) -> set[Tensor]:
     """`wanted` and what `makers` need for it, short of what is `there`."""
     found, stack = set(), list(wanted)

@@ -35,7 +35,7 @@ def report(program: Program, library: Library, compiled: Path | None) -> Iterato
     if bands:
         passes = f"{inner[Loop]} of those with {inner[Product]} convolution passes"
         yield f"            {passes}, into {len(bands)} bands that stay in the cache"
-    yield f"Arena       {_bytes(library.arena_bytes)}"
+    yield f"Arena       {_bytes(library.arena_bytes)}, with room for {library.threads} threads"
     yield f"State       {_bytes(library.state_bytes)}: weights, gradients and moments"
     if compiled:
         yield f"Code        {_bytes(compiled.stat().st_size)}"

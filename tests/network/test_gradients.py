@@ -22,6 +22,7 @@ def small_bands(monkeypatch):
         "_PIECE": 600,
         "_LEAST_POSITIONS": 4,
         "_LEAST_PIECES": 2,
+        "_LEAST_PER_WEIGHT": 1,
     }.items():
         monkeypatch.setattr(bands, name, value)
 

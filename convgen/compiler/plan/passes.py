@@ -120,14 +120,14 @@ class Form:
 
 @dataclass(frozen=True)
 class Pass:
-    """One function to make. The three flags say what its calls may ask for."""
+    """One function to make. The last three fields say what its calls may ask for."""
 
     symbol: str
     form: Form
     dtype: str = "float32"
     biased: bool = False
     accumulates: bool = False
-    threaded: bool = True
+    most_threads: float = math.inf
 
 
 @dataclass(frozen=True)

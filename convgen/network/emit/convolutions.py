@@ -35,7 +35,7 @@ def is_gradient(tensor: Tensor) -> bool:
     return tensor.home is not None and tensor.home.space == "gradients"
 
 
-def passes(steps: Sequence[Fused | Band], spec: Spec) -> dict[Form, Pass]:
+def passes(steps: Sequence[Fused | Band], spec: Spec, threads: int) -> dict[Form, Pass]:
     """One pass for each distinct form. All get the same rank, so that they share their code."""
     users: dict[Form, list[Product]] = {}
     for step in flattened(steps):
@@ -52,7 +52,7 @@ def passes(steps: Sequence[Fused | Band], spec: Spec) -> dict[Form, Pass]:
             ),
             biased=any("bias" in product.arrays for product in group),
             accumulates=any(is_gradient(product.writes[0]) for product in group),
-            threaded=not outside_bands.isdisjoint(group),
+            most_threads=1 if outside_bands.isdisjoint(group) else threads,
         )
         for number, (form, group) in enumerate(users.items())
     }

@@ -12,7 +12,7 @@ from convgen.compiler.plan.passes import Form, Frozen, Pass
 from convgen.compiler.plan.spec import Spec
 from convgen.network import arena, optimisers
 from convgen.network.emit import convolutions, spelling
-from convgen.network.emit.scratch import MOST_SLOTS, Scratch
+from convgen.network.emit.scratch import Scratch
 from convgen.network.emit.series import series
 from convgen.network.emit.tables import Tables
 from convgen.network.program import SETTINGS
@@ -50,19 +50,20 @@ class Library:
     frozen: Frozen
     arena_bytes: int
     state_bytes: int
+    threads: int
 
 
-def library(program: Program, spec: Spec) -> Library:
-    """Everything under `src/`, and the header."""
+def library(program: Program, spec: Spec, threads: int) -> Library:
+    """Everything under `src/`, and the header. The arena has room for `threads` threads."""
     lists = {
         mode_name: [step for part in mode.parts.values() for step in part]
         for mode_name, mode in program.modes.items()
     }
     steps = [step for own in lists.values() for step in own]
-    passes = convolutions.passes(steps, spec)
+    passes = convolutions.passes(steps, spec, threads)
     frozen = stages.freeze(spec, list(passes.values())) if passes else Frozen(Sources({}), {}, {})
     scratch = Scratch(lambda p: frozen.workspaces[passes[convolutions.form_of(p)].symbol])
-    scratch.reserve(steps)
+    scratch.reserve(steps, threads)
 
     tables, arena_size = Tables({form: number for number, form in enumerate(passes)}, scratch), 0
     for mode_name, mode in program.modes.items():
@@ -79,9 +80,9 @@ def library(program: Program, spec: Spec) -> Library:
             f"{MAX_ARENA_BYTES // 2**30}; give a smaller --input-shape"
         )
     state_bytes = (program.state.size + 3 * program.state.trained_size) * arena.BYTES + _LINE_BYTES
-    values = {"arena_bytes": arena_bytes, "state_bytes": state_bytes}
+    values = {"arena_bytes": arena_bytes, "state_bytes": state_bytes, "threads": threads}
     own = _written(program, spec, tables, passes=passes, **values)
-    return Library(frozen.sources + own, passes, frozen, arena_bytes, state_bytes)
+    return Library(frozen.sources + own, passes, frozen, arena_bytes, state_bytes, threads)
 
 
 def _written(program: Program, spec: Spec, tables: Tables, **values: object) -> Sources:
@@ -97,7 +98,6 @@ def _written(program: Program, spec: Spec, tables: Tables, **values: object) -> 
         "settings": SETTINGS,
         "statuses": _STATUSES,
         "initial": INITIAL,
-        "most_slots": MOST_SLOTS,
         "max_rank": MAX_RANK,
         "magic": MAGIC,
         "file_format": FILE_FORMAT,

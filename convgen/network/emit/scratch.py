@@ -12,9 +12,6 @@ from convgen.network.blocks import blocks
 from convgen.network.loops import Fused, Loop
 from convgen.network.program import Product, Step, Tensor
 
-#: The threads that can work on one band at a time, each in a slot of its own.
-MOST_SLOTS = 16
-
 
 @dataclass
 class Scratch:
@@ -24,8 +21,8 @@ class Scratch:
     tensors: dict[Step, Tensor] = field(default_factory=dict)
     slots: dict[Band, tuple[int, arena.Layout]] = field(default_factory=dict)
 
-    def reserve(self, steps: Iterable[Fused | Band], threads: int = 0) -> None:
-        """Note what these steps need on that many threads. 0 stands for any number."""
+    def reserve(self, steps: Iterable[Fused | Band], threads: int) -> None:
+        """Note what these steps need on up to that many threads."""
         for step in steps:
             if size := self._size(step, threads):
                 self.tensors[step] = Tensor(size)
@@ -34,7 +31,7 @@ class Scratch:
         if isinstance(step, Band):
             self.reserve(step.steps, threads=1)
             count, layout = (
-                min(step.pieces, MOST_SLOTS),
+                min(step.pieces, threads),
                 arena.lay_out(step.steps, self.tensors, ()),
             )
             self.slots[step] = count, layout

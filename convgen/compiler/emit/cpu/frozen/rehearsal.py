@@ -121,7 +121,7 @@ class Rehearsal:
             for owner in self.passes
             for accumulates in (False, True)[: 1 + owner.accumulates]
             for paired in (False, True)[: 1 + bool(self.headers.machine.pairing)]
-            for threads in (counts if owner.threaded else (1,))
+            for threads in counts[: 1 + sum(count < owner.most_threads for count in counts)]
         ]
         plans = []
         for question, answer in zip(asked, self._ask("plan", asked), strict=True):
