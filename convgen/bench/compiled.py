@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import importlib.util
+import os
 import sys
 import tempfile
 import time
@@ -101,6 +102,7 @@ class _Eager:
     def peak_bytes(self) -> int:
         """The most that the two passes allocate at a time, beyond the weights' gradients."""
         self()
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             self.network(self._batch).backward(self._seed)
         events = (e for e in profile.kineto_results.events() if e.name() == "[memory]")

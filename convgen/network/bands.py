@@ -127,7 +127,8 @@ class _Draft:
         return given
 
     def finished(self, users: Counter[Tensor]) -> list[Fused | Band]:
-        if len(self.members) < 2:
+        cut = Counter(t for member in self.members for t in _touched(member) - _whole(member))
+        if max(cut.values(), default=0) < 2:  # no member would find anything in the cache
             return [*self.before, *self.members, *self.after]
         band = _Cutter(self.members, _pieces(self.members, self.batch), self.batch, users).band()
         return [*self.before, band, *self.after]

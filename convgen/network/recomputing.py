@@ -9,7 +9,7 @@ from convgen.network.elementwise import OPERATORS
 from convgen.network.program import Noise, Operation, Product, Sweep, Tensor, renamed, writers
 
 #: Products are repeated too, until no more than this share of what an eager framework keeps is
-#: kept, or until they add this share to the multiplications.
+#: kept, or until one repeat of each adds this share to the multiplications.
 _MEMORY_SHARE, _WORK_SHARE = 0.42, 0.03
 
 #: Each product that is considered takes a walk through the whole graph.
@@ -23,13 +23,17 @@ def recomputed(forward: Sequence[Operation], backward: Sequence[Operation]) -> l
     makers = _repeated(forward, backward)
     copies: dict[Tensor, Tensor] = {}
     order = {operation: index for index, operation in enumerate(forward)}
-    result = []
+    stored, result = _stored(forward), []
     for operation in backward:
         wanted = [t for t in _missing(operation.reads, makers, copies) if t in makers]
         for maker in sorted({makers[tensor] for tensor in wanted}, key=order.__getitem__):
             copies.update({tensor: tensor.like() for tensor in maker.writes})
             result.append(renamed(maker, copies))
         result.append(renamed(operation, copies))
+        # A chain of residual sums repeats several products at once. Their results would crowd the
+        # arena until their own turns, so only what a layer reads stays.
+        if sum(isinstance(makers[tensor], Product) for tensor in wanted) > 1:
+            copies = {t: copy for t, copy in copies.items() if t in stored or t not in wanted}
     return result
 
 
@@ -40,9 +44,7 @@ def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Ma
     sweeps = [operation for operation in (*forward, *backward) if isinstance(operation, Sweep)]
     broadcast = {t for sweep in sweeps for t, reach in sweep.operands.values() if reach.repeats}
     single = {t: found[0] for t, found in made.items() if len(found) == 1 and t not in broadcast}
-    stored = {
-        t for operation in forward if not isinstance(operation, Sweep) for t in operation.reads
-    }
+    stored = _stored(forward)
 
     def settled(products: Container[Operation]) -> tuple[Makers, int]:
         makers = {t: op for t, op in single.items() if _is_elementwise(op) or op in products}
@@ -70,6 +72,11 @@ def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Ma
                 makers, kept, spare = other, less, spare - _work(product)
                 chosen.append(product)
     return makers
+
+
+def _stored(forward: Sequence[Operation]) -> set[Tensor]:
+    """What has to lie in memory, since something other than a sweep reads it."""
+    return {t for step in forward if not isinstance(step, Sweep) for t in step.reads}
 
 
 def _work(product: Product) -> int:

@@ -38,8 +38,11 @@ def check(Network, network, examples):
     compare(Network(), network, examples, training=False)
     compare(Network(), network, [example[: BATCH - 1] for example in examples])
     for threads in (1, 3, 8):
-        again, _ = own_step(Network(threads), [example.numpy() for example in examples])
+        again, seeds = own_step(net := Network(threads), [example.numpy() for example in examples])
         assert not [name for name in found if not np.array_equal(found[name], again[name])]
+    net.backward(*seeds, accumulate=True)
+    for name, twice in net.gradients.items():
+        assert np.abs(twice - 2 * found[name]).max() <= 1e-5 * np.abs(twice).max(), name
 
 
 @pytest.mark.parametrize("in_bands", [True, pytest.param(False, marks=pytest.mark.slow)])
