@@ -196,7 +196,8 @@ def kernels(plan: plans.CallPlan) -> list[Kernel]:
 
 def _faster_in_pytorch(call: Call, grads: Grads) -> dict[str, str]:
     judged = filter(None, grads if call.conv.algorithm == "auto" else ())
-    return {g: why for g in judged if (why := pytorch_is_faster(call.problem, g, call.dtype))}
+    last = call.tensors[0].stride(1) == 1
+    return {g: why for g in judged if (why := pytorch_is_faster(call.problem, g, call.dtype, last))}
 
 
 def _hashable(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import platform
 from collections.abc import Iterable
 from functools import cache
@@ -28,6 +29,9 @@ _PASSES = {
 
 #: From this many channels on both sides of a group, a layer's time is in its matrix products.
 _DENSE_CHANNELS = 16
+
+#: Where strided depthwise layers crossed over on Zen 5: taps, and windows along the last axis.
+_MANY_TAPS, _FEW_WINDOWS = 100, 20
 
 
 class Setting(NamedTuple):
@@ -69,15 +73,39 @@ def _chosen(argument: str, given: Any, known: Iterable[str]) -> frozenset[str] |
     return names
 
 
-def pytorch_is_faster(problem: Problem, grad: str, dtype: str) -> str | None:
-    """Why "auto" leaves a pass to PyTorch, if it does.
+def pytorch_is_faster(problem: Problem, grad: str, dtype: str, last: bool) -> str | None:
+    """Why "auto" leaves a pass to PyTorch, if it does. `last` says that the layer is channels-last.
 
     Nothing but the problem and the processor may count, so that a layer's bits are always the same.
     """
     narrowest = min(problem.in_channels, problem.out_channels) // problem.groups
     if dtype == "bfloat16" and narrowest >= _DENSE_CHANNELS and _has_unused_bfloat16():
         return "oneDNN has faster instructions for dense bfloat16 layers on this processor"
+    reads_windows = grad == ("input" if problem.transposed else "forward")
+    if (
+        last
+        and reads_windows
+        and dtype == "float32"
+        and _barely_slides(problem)
+        and _has_onednn_on_x86()
+    ):
+        return "oneDNN is faster for large strided depthwise kernels, channels-last"
     return None
+
+
+def _barely_slides(problem: Problem) -> bool:
+    """Whether a depthwise layer has many taps, in blocks that are too short or slide too little."""
+    if not problem.in_channels == problem.out_channels == problem.groups >= _DENSE_CHANNELS:
+        return False
+    windows = (problem.input_size if problem.transposed else problem.output_size)[-1]
+    stride, large = problem.stride[-1], math.prod(problem.kernel_size) > _MANY_TAPS
+    return problem.dims > 1 and large and (stride >= 4 or (stride > 1 and windows <= _FEW_WINDOWS))
+
+
+@cache
+def _has_onednn_on_x86() -> bool:
+    available: bool = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return available and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 @cache

@@ -81,3 +81,24 @@ def test_auto_leaves_dense_bfloat16_to_better_instructions(monkeypatch, algorith
     with convgen.torch.enabled(algorithm):
         step(layer, torch.randn(1, 32, 5, 5, dtype=torch.bfloat16))
     assert sides()[left] == set(PASSES)
+
+
+@pytest.mark.parametrize(
+    "kind, order, left",
+    [
+        (nn.Conv2d, torch.channels_last, {"forward"}),
+        (nn.ConvTranspose2d, torch.channels_last, {"grad_input"}),
+        (nn.Conv2d, torch.contiguous_format, set()),
+    ],
+)
+def test_auto_leaves_one_pass_of_large_strided_depthwise_kernels(
+    monkeypatch, agree, kind, order, left
+):
+    monkeypatch.setattr(_setting, "_has_onednn_on_x86", lambda: True)
+    monkeypatch.setattr(plans, "slot", plans.slots(16))
+    layer = kind(16, 16, 11, stride=2, groups=16).to(memory_format=order)
+    x = torch.randn(1, 16, 13, 13).contiguous(memory_format=order)
+    expected = step(layer, x)
+    with convgen.torch.enabled():
+        agree(step(layer, x), expected)
+    assert sides() == (set(PASSES) - left, left)
