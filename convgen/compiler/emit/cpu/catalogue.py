@@ -61,7 +61,8 @@ def _bias(spec: Spec, machine: Machine) -> bool:
     return "bias" in spec.results
 
 
-#: The first of a family runs any problem. A new one goes last, which keeps `candidate` numbers.
+#: The first of a family runs any problem. To keep `candidate` numbers, a new one goes last but for
+#: "fft", which some libraries lack.
 KERNELS: dict[str, dict[str, Needed]] = {
     "gather": {
         "dense": _always,
