@@ -59,3 +59,24 @@ def test_the_other_instruction_sets(tmp_path, isa):
     layers = imported(build(tmp_path, KINDS, isas=(isa,))).layers
     for name, case in KINDS.items():
         check_against_reference(layers[name], case)
+
+
+def test_bfloat16_has_plans_for_processors_with_and_without_a_dot_product(tmp_path):
+    case = Case(**vars(KINDS["strided"]) | {"dtype": "bfloat16"})
+    check_against_reference(
+        imported(build(tmp_path, {"a": case}, ["weight"])).layers["a"], case, ["weight"]
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((1, 2, 150, 140), (2, 1, 31, 33), padding="same", groups=2),
+        Case((2, 2, 20000), (2, 2, 1500), padding="causal"),
+    ],
+)
+def test_the_fft_and_what_takes_over_from_it(tmp_path, case):
+    folder = build(tmp_path, {"a": case})
+    assert '"fft' in (folder / "__init__.py").read_text()
+    check_against_general(imported(folder).layers["a"], case, threads=(1, 3))

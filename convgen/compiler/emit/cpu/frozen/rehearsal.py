@@ -31,7 +31,7 @@ _ANSWERS: dict[str, object] = {
     "all_finite": 1,
     "is_upheld": 1,
     "is_refused": 0,
-    "pairs_pay": "paired",
+    "pairs_pay": "pairs_assumed",
 }
 _ANSWERS |= dict.fromkeys(("read_one", "read_pair", "write_one", "audit_results"), 0)
 _HANDLES_VECTORS = re.compile(r"\b(?:vec|mask|halves|bits)\b|__builtin_ia32|__asm__\(\s*\"\w")
@@ -178,7 +178,7 @@ def _instrumented(declaration: Declaration, numbers: dict[tuple[str, int], int])
         body = f" {answer} }}\n"
     marks = (numbers[name, number] for number in range(len(MARK.findall(body))))
     body = MARK.sub(lambda _: f"NOTE({next(marks)}, ", body)
-    return declaration.with_text(f"{head} seen[{numbers[name, -1]}] = 1;{body}")
+    return declaration.with_text(f"{head} events_seen[{numbers[name, -1]}] = 1;{body}")
 
 
 def _run(command: list[str], folder: Path, text: str) -> str:
