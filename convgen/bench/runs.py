@@ -189,7 +189,7 @@ def run_jax_models(
     for name in names:
         training.check_memory(name, settings.dtype, batch)
     title = f"jitted training steps in {settings.dtype}, speed-up with the switch on"
-    machine = layers.describe() | _level_memory()
+    machine = layers.describe()
     _print_heading(console, title, machine)
     console.print(training.HEADING, style="bold", soft_wrap=True)
     runs = []
