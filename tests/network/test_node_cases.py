@@ -12,6 +12,8 @@ from onnx.backend.test.case.node import collect_testcases
 from convgen.network.operators import LOWERINGS
 from convgen.network.refusals import MAX_RANK
 
+pytestmark = pytest.mark.slow
+
 #: The inputs that have to be constant although they are float32.
 SETTINGS = {"Resize": (1, 2), "Pad": (2,), "Dropout": (1,)}
 
