@@ -1,18 +1,24 @@
 """The FFT kernels: forced, guarded on rough data, and causal."""
 
 import math
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from candidates import candidates
 from support import Case, Reference, check_case, in_order, plan_of, random_case
+from support.remote import Remote
 from support.rough import OPERANDS, check_promises, rough_operands, run_pass
 
 import convgen
 from convgen.compiler import on_demand, stages
+from convgen.compiler.toolchain import host
 from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.runtime.names import REAL_DTYPES
+
+ISAS = [isa.name for isa in host.runnable_isas()]
+SANITIZED = "gcc -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 slow = pytest.mark.slow
 KINDS = [
@@ -101,7 +107,7 @@ def test_the_bits_depend_on_no_thread_count(case):
         assert all(np.array_equal(one, other) for other in others), grad
 
 
-def check_seed(seed, dims, dtype, causal=False):
+def check_seed(seed, dims, dtype, causal=False, layer=guarded):
     rng = np.random.default_rng([seed, dims])
     case = large_case(rng, dims, dtype, causal)
     direct = convgen.Conv(**case.options, algorithm="direct")
@@ -109,7 +115,7 @@ def check_seed(seed, dims, dtype, causal=False):
     for grad, places in OPERANDS.items():
         operands, large = rough_operands(rng, [shapes[n] for n in places], dtype)
         operands = list(map(in_order, operands, (case.last[n] for n in places)))
-        result = run_pass(guarded(case, grad), case, grad, *operands)
+        result = run_pass(layer(case, grad), case, grad, *operands)
         expected = run_pass(direct, case, grad, *operands)
         check_promises(
             result, expected, case, grad, operands, large, f"{grad} of seed {seed}: {case}"
@@ -184,6 +190,50 @@ def test_a_disc_on_a_black_ground_keeps_the_fft_and_its_zeros():
     assert np.array_equal(result == 0, expected == 0)
     assert result.min() == 0
     assert 0 < np.abs(result - expected).max() <= 1e-5 * expected.max()
+
+
+@pytest.mark.parametrize("grad", OPERANDS)
+def test_sparse_operands_keep_the_fft_and_their_zeros(grad):
+    case = Case((2, 2, 150, 140), (2, 1, 25, 25), padding="same", groups=2)
+    rng, arrays = np.random.default_rng(0), case.arrays()
+    operands = [(*arrays[:2], arrays[3])[place] for place in OPERANDS[grad]]
+    operands = [np.float32(rng.random(each.shape) < 0.004 + 20 / each.size) for each in operands]
+    result = run_pass(guarded(case, grad), case, grad, *operands)
+    direct = convgen.Conv(**case.options, algorithm="direct")
+    expected = run_pass(direct, case, grad, *operands)
+    empty = expected == 0
+    assert 0.2 < empty.mean() < 1
+    assert not result[empty].any()
+    assert 0 < np.abs(result - expected).max() <= 1e-5  # whole numbers, were they summed directly
+
+
+@pytest.mark.parametrize(
+    ("dims", "dtype", "isa", "compiler"),
+    [
+        (1, "float32", ISAS[0], None),
+        pytest.param(1, "float64", ISAS[-1], SANITIZED, marks=slow),
+        pytest.param(2, "float16", ISAS[len(ISAS) // 2], SANITIZED, marks=slow),
+        pytest.param(3, "float32", ISAS[-1], "clang", marks=slow),
+    ],
+)
+def test_no_byte_outside_the_arrays_is_touched(tmp_path, dims, dtype, isa, compiler):
+    if compiler and not shutil.which(compiler.split()[0]):
+        pytest.skip(f"needs {compiler}")
+
+    def remote_layer(case, grad):
+        remote.candidate = guarded(case, grad)._layer.candidate
+        return remote.Conv(**case.options, threads=3)
+
+    with Remote(tmp_path, compiler, isas=(isa,)) as remote:
+        for seed in range(30 if compiler else 8):
+            remote.guard_end = seed % 4 < 2
+            check_seed(seed, dims, dtype, dims == 1 and seed % 2, remote_layer)
+        remote.candidate = 0
+        for seed in range(30 if compiler else 8):
+            case = random_case(seed, dims, dtype=dtype, channels=5)
+            if math.prod(case.weight[2:]) > 1:
+                check_case(remote.Conv, case, ("forward", "input", "weight"), algorithm="fft")
+    assert "fft" in remote.kernels
 
 
 def test_what_the_fft_cannot_run_is_refused():
