@@ -18,7 +18,13 @@ pytestmark = pytest.mark.slow
 SETTINGS = {"Resize": (1, 2), "Pad": (2,), "Dropout": (1,)}
 
 #: What a case may be refused for.
-LIMITS = ("1 to 2^31 - 1 elements", "tf_crop_and_resize", "only float32", "spatial axes")
+LIMITS = (
+    "1 to 2^31 - 1 elements",
+    "tf_crop_and_resize",
+    "only float32",
+    "spatial axes",
+    "batch_dims",
+)
 
 
 def prepared(case):

@@ -9,8 +9,9 @@ import numpy as np
 
 from convgen.network import taps
 from convgen.network.builder import Value
+from convgen.network.constants import Array
 from convgen.network.operators.call import Call, Lowering, Pile
-from convgen.network.refusals import require
+from convgen.network.refusals import Unsupported, require
 
 
 def _reshape(call: Call) -> Value:
@@ -101,19 +102,38 @@ def _split(call: Call) -> list[Value]:
     return [call.builder.slice(source, _along(source, axis, *part)) for part in parts]
 
 
-def _gather(call: Call) -> Value:
-    source, given = call.value(0), call.setting(1, "indices") or []
-    axis = call.axis(source.ndim)
-    size = source.shape[axis]
+def _picked(call: Call, source: Value, axis: int, indices: Array) -> Value:
+    size, given = source.shape[axis], indices.ravel().tolist()
     require(all(-size <= i < size for i in given), f"an index lies outside an axis of {size}")
-    if len(given) == 1:
+    if given == list(range(size)):  # as the default exporter writes a mere change of strides
+        result = source
+    elif len(given) == 1:
         result = call.builder.slice(source, _along(source, axis, given[0] % size, 1))
     else:
-        result = call.builder.window(
-            "weigh", source, {axis: taps.picked(size, [i % size for i in given])}
-        )
-    indices = np.shape(np.asarray(call.inputs[1]))
-    return call.builder.reshape(result, (*source.shape[:axis], *indices, *source.shape[axis + 1 :]))
+        picks = taps.picked(size, [i % size for i in given])
+        result = call.builder.window("weigh", source, {axis: picks})
+    shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
+    return call.builder.reshape(result, shape)
+
+
+def _indices(call: Call) -> Array:
+    given = call.setting(1, "indices") or []
+    return np.reshape(given, np.shape(np.asarray(call.inputs[1])))
+
+
+def _gather(call: Call) -> Value:
+    return _picked(call, call.value(0), call.axis(call.value(0).ndim), _indices(call))
+
+
+def _gather_nd(call: Call) -> Value:
+    """The leading axes become one. PyTorch's default exporter resizes a single axis with this."""
+    if call["batch_dims"]:
+        raise Unsupported("its batch_dims is not 0")
+    source, indices = call.value(0), _indices(call)
+    sizes, rest = source.shape[: indices.shape[-1]], source.shape[indices.shape[-1] :]
+    require((indices < sizes).all() and (-indices <= sizes).all(), f"an index lies outside {sizes}")
+    flat = np.ravel_multi_index(tuple(np.moveaxis(indices % sizes, -1, 0)), sizes)
+    return _picked(call, call.builder.reshape(source, (prod(sizes), *rest)), 0, np.asarray(flat))
 
 
 def _concat(call: Call) -> Value:
@@ -173,6 +193,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
+    "GatherND": _gather_nd,
     "Identity": lambda call: call.value(0),
     "Reshape": _reshape,
     "Slice": _slice,
