@@ -20,7 +20,7 @@ from convgen.cli.values import choices, per_axis, words
 from convgen.compiler.plan.isa import ISAS, PORTABLE
 from convgen.compiler.plan.spec import ALL_VARIANTS, GRADS, MAX_TRANSFORM_DIMS, Spec, Variant
 from convgen.compiler.toolchain import cc, gpus, host
-from convgen.runtime.names import DTYPE_SUFFIXES, REAL_DTYPES
+from convgen.runtime.names import DTYPE_SUFFIXES, MAX_TAPS, REAL_DTYPES
 
 if TYPE_CHECKING:
     from convgen.compiler.emit.layers import KnownLayer
@@ -227,8 +227,6 @@ def _variants(grads: tuple[str, ...], transposed: bool | None) -> tuple[Variant,
 
 
 def _kernel_size(text: str, dims: int) -> tuple[int, ...]:
-    from convgen.runtime.problem import MAX_TAPS
-
     sizes = per_axis(text, dims, "--kernel-size")
     if math.prod(sizes) > MAX_TAPS:
         raise ValueError(f"--kernel-size is {text!r}: {math.prod(sizes)} taps; the limit is 2^20")

@@ -16,7 +16,6 @@ _PER_AXIS = (
     *("--kernel-size", "--stride", "--dilation", "--padding"),
     *("--input-size", "--output-size", "--output-padding"),
 )
-_SEVERAL = ("--dims", "--dtype", "--grad", "--isa", "--arch", "--input-shape", *_PER_AXIS)
 
 
 class Command(TyperCommand):
@@ -62,12 +61,14 @@ class SeveralValues(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         joined: list[str] = []
         flag = None
+        lists = [name for it in self.params if getattr(it, "multiple", False) for name in it.opts]
+        several = {*lists, *_PER_AXIS, "--input-shape"}
         for arg in args:
             if arg.startswith("-"):
                 flag = arg.partition("=")[0]
             elif flag == "--train" and joined[-1] != flag:  # a pattern may hold any character
                 joined.append(flag)
-            elif flag in _SEVERAL and joined[-1] != flag:
+            elif flag in several and joined[-1] != flag:
                 arg = f"{joined.pop()} {arg}"
             joined.append(arg)
         return super().parse_args(ctx, joined)

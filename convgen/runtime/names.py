@@ -1,4 +1,4 @@
-"""The names of types and passes, which the generator and the runtime must agree on."""
+"""The names of types and passes, and a limit, that the generator and the runtime must agree on."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ REAL_DTYPES = {dtype: dtype for dtype in DTYPE_SUFFIXES} | {
     "complex64": "float32",
     "complex128": "float64",
 }
+
+#: The most taps that a kernel may have, over all its axes.
+MAX_TAPS = 2**20
 
 
 def variant_name(grad: str, transposed: bool) -> str:

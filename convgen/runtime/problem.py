@@ -9,9 +9,9 @@ from typing import NamedTuple
 from . import arguments, relations
 from .arguments import SIZE_LIMIT, Shape
 from .layer import Layer, check_axes
+from .names import MAX_TAPS
 
 MAX_DIMS = 6
-MAX_TAPS = 2**20
 
 
 @dataclass(frozen=True)

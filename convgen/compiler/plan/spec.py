@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from convgen.runtime.names import REAL_DTYPES, variant_name
-from convgen.runtime.problem import MAX_TAPS
+from convgen.runtime.names import MAX_TAPS, REAL_DTYPES, variant_name
 
 GRADS = ("forward", "input", "weight", "bias")
 
