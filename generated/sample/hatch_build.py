@@ -9,6 +9,8 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+LEFT_OUT = ("hatch_build.py", "pyproject.toml", "libsample.a")
+
 
 class NativeLibrary(BuildHookInterface):
     def initialize(self, version, build_data):
@@ -17,7 +19,7 @@ class NativeLibrary(BuildHookInterface):
             subprocess.run(["make", f"-j{os.cpu_count() or 1}"], cwd=root, check=True)
 
         for name in json.loads((root / "manifest.json").read_bytes())["files"]:
-            if name not in ("hatch_build.py", "pyproject.toml") and (root / name).exists():
+            if name not in LEFT_OUT and (root / name).exists():
                 build_data["force_include"][name] = f"sample/{name}"
 
         # cffi loads the library, so it suits every Python on this platform.

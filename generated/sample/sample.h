@@ -15,6 +15,7 @@ extern "C" {
 /* Declarations begin. */
 
 enum { SAMPLE_DIMS = 1 };
+enum { SAMPLE_SAVED_PLAN_SIZE = 3584 };
 
 enum sample_status {
     SAMPLE_OK = 0,
@@ -40,11 +41,13 @@ enum sample_status {
 /* Arrays are dense. Channels-last moves axis 1 to the end, in a weight too. */
 enum sample_order { SAMPLE_CHANNELS_FIRST = 0, SAMPLE_CHANNELS_LAST = 1 };
 
+/* As numpy.pad's constant, reflect, edge, wrap and symmetric, at any width. */
 enum sample_padding_mode {
     SAMPLE_ZEROS = 0,
     SAMPLE_REFLECT = 1,
     SAMPLE_REPLICATE = 2,
-    SAMPLE_CIRCULAR = 3
+    SAMPLE_CIRCULAR = 3,
+    SAMPLE_SYMMETRIC = 4
 };
 
 enum sample_padding_name {
@@ -55,7 +58,7 @@ enum sample_padding_name {
     SAMPLE_SAME_LOWER = 4
 };
 
-enum sample_algorithm { SAMPLE_AUTO = 0, SAMPLE_DIRECT = 1, SAMPLE_WINOGRAD = 2 };
+enum sample_algorithm { SAMPLE_AUTO = 0, SAMPLE_DIRECT = 1, SAMPLE_WINOGRAD = 2, SAMPLE_FFT = 3 };
 
 /* One layer. The input is (batch, in_channels, *input_size). The weight is
  * (out_channels, in_channels / groups, *kernel_size), or for a transposed layer
@@ -79,6 +82,14 @@ typedef struct sample_problem {
      * the pass returns SAMPLE_STOPPED and its result is undefined. */
     int (*should_stop)(void *context);
     void *context;
+    /* Unless NULL, this takes OpenMP's place, to run a pass on the caller's own threads. It must
+     * call `member(job, i)` once for each i below `members`, and return when all have. They never
+     * wait for each other. Member 0 belongs on the calling thread, since it asks should_stop. */
+    void (*run_team)(void *context, int members, void (*member)(void *job, int index), void *job);
+    /* Unless NULL, SAMPLE_SAVED_PLAN_SIZE bytes, zero at first and aligned as a double is. A `_plan`
+     * function leaves its plan there. A pass reads it, and so need not plan, if it is for the same
+     * pass, problem and number of threads. It means nothing to another library. */
+    void *saved_plan;
 } sample_problem;
 
 /* What a pass will do. The texts are constants of the library. */
@@ -86,7 +97,7 @@ typedef struct sample_plan {
     size_t size;        /* sizeof(sample_plan), set by the caller */
     size_t workspace;   /* bytes, at any alignment */
     int64_t tasks;      /* independent pieces of the main step */
-    int32_t algorithm;  /* direct or Winograd */
+    int32_t algorithm;  /* direct, Winograd or FFT */
     int32_t candidates; /* how many kernels can run this problem under its algorithm */
     const char *kernel;
     const char *reason; /* why this kernel; with SAMPLE_BAD_ALGORITHM, why there is none */

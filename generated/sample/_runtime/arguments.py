@@ -96,8 +96,10 @@ def flag(name: str, value: object) -> bool:
 
 def mask(value: Any) -> tuple[bool, ...]:
     """Three truth values, one for each result."""
-    if type(value) is tuple and tuple(map(type, value)) == (bool, bool, bool):
-        return value
+    if type(value) is tuple and len(value) == 3:
+        first, second, third = value
+        if type(first) is type(second) is type(third) is bool:
+            return value
     if not is_sequence(value):
         raise TypeError(f"mask={value!r} must be three bools, such as (True, True, False)")
     if len(value) != 3:

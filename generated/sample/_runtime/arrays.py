@@ -1,25 +1,22 @@
-"""Element types, memory orders, and what the runtime asks of arrays and their device."""
+"""Element types and memory orders."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from functools import cache, lru_cache
+from operator import mul
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .arguments import Shape
 
-if TYPE_CHECKING:
-    from .library import Kernel
-
-#: A NumPy array, or a device's object that behaves like one in these: `shape`, `strides` (in
-#: bytes), `dtype` (NumPy's), and the views `real`, `imag`, `[slices]` and `reshape(shape)`.
+#: An array of NumPy, PyTorch or CuPy. All have `shape` and the views `real`, `imag`, `[slices]`
+#: and `reshape(shape)`; for anything else its `Device` is asked.
 Array = Any
 DType = np.dtype[Any]
 
 
+@cache
 def dtype_named(name: str) -> DType:
     """NumPy's dtype for one of `names.REAL_DTYPES`."""
     if name != "bfloat16":
@@ -32,14 +29,36 @@ def dtype_named(name: str) -> DType:
     return bfloat16
 
 
-@dataclass(frozen=True)
-class Layout:
-    """A dense array. `axes` lists its axes from slowest to fastest, or is None for C order."""
+@cache
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which NumPy takes microseconds to work out."""
+    return dtype.name
+
+
+class Form(NamedTuple):
+    """An array without its memory. `strides` are in bytes."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+
+    @property
+    def span(self) -> int:
+        """A distance from the first element that no byte of the array lies beyond."""
+        return sum(map(abs, map(mul, self.shape, self.strides))) + self.dtype.itemsize
+
+
+class Layout(NamedTuple):
+    """A dense array. `axes` lists its axes from slowest to fastest, or is None for C order.
+
+    `strides` are in bytes, and `steps` in elements.
+    """
 
     shape: Shape
     dtype: DType
     axes: Shape | None
     strides: Shape
+    steps: Shape
     nbytes: int
 
     @property
@@ -47,25 +66,26 @@ class Layout:
         """Whether it is channels-last."""
         return self.axes is not None
 
-    @classmethod
-    def of(cls, shape: Shape, dtype: DType, dims: int, last: bool) -> Layout:
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def of(shape: Shape, dtype: DType, dims: int, last: bool) -> Layout:
         """The layout of an array whose channel axis is followed by `dims` spatial axes."""
         axes = list(range(len(shape)))
         if last:
             axes.append(axes.pop(-dims - 1))
-        strides, step = [0] * len(shape), dtype.itemsize
+        strides, steps, step, size = axes[:], axes[:], 1, dtype.itemsize
         for axis in reversed(axes):
-            strides[axis] = step
-            step *= max(shape[axis], 1)
-        nbytes = math.prod(shape) * dtype.itemsize
-        return cls(shape, dtype, tuple(axes) if last else None, tuple(strides), nbytes)
+            strides[axis], steps[axis] = step * size, step
+            step *= shape[axis] or 1
+        order, nbytes = tuple(axes) if last else None, 0 if 0 in shape else step * size
+        return Layout(shape, dtype, order, tuple(strides), tuple(steps), nbytes)
 
     def has_strides(self, strides: Shape) -> bool:
         """Whether an array with these strides is laid out so."""
-        return self.nbytes == 0 or all(
-            size == 1 or own == given
-            for size, own, given in zip(self.shape, self.strides, strides, strict=True)
-        )
+        if strides == self.strides or self.nbytes == 0:
+            return True
+        axes = zip(self.shape, self.strides, strides, strict=True)
+        return all(size == 1 or own == given for size, own, given in axes)
 
 
 class Operand(NamedTuple):
@@ -78,24 +98,22 @@ class Operand(NamedTuple):
     last: bool
 
 
-def read_order(array: Array, dtype: DType, dims: int) -> Operand:
-    """Read an array's memory order from its strides."""
-    shape, strides = tuple(array.shape), tuple(array.strides)
-    native = array.dtype == dtype
-    first = Layout.of(shape, dtype, dims, last=False)
-    if first.has_strides(strides):
-        return Operand(first, native, last=False)
+def read_order(form: Form, dtype: DType, dims: int, prefer_last: bool = False) -> Operand:
+    """Read an array's memory order from its strides. `prefer_last` decides where both fit."""
+    shape, strides, own = form
     if len(shape) <= dims:
-        return Operand(first, dense=False, last=False)
-    last = Layout.of(shape, dtype, dims, last=True)
-    if last.has_strides(strides):
-        return Operand(last, native, last=True)
+        layout = Layout.of(shape, dtype, dims, False)
+        return Operand(layout, own == dtype and layout.has_strides(strides), False)
+    for last in (prefer_last, not prefer_last):
+        layout = Layout.of(shape, dtype, dims, last)
+        if layout.has_strides(strides):
+            return Operand(layout, own == dtype, last)
     # Any other view is copied, and into the order that is nearer since that is far quicker.
     nearer_last = shape[-dims - 1] > 1 and 0 < abs(strides[-dims - 1]) < abs(strides[-1])
-    return Operand(last if nearer_last else first, dense=False, last=False)
+    return Operand(Layout.of(shape, dtype, dims, nearer_last or prefer_last), False, False)
 
 
-def overlaps_itself(array: Array) -> bool:
+def overlaps_itself(array: Form) -> bool:
     """Whether two of an array's elements share memory, as those of a broadcast view do."""
     if 0 in array.shape:
         return False
@@ -111,46 +129,3 @@ def overlaps_itself(array: Array) -> bool:
             return bool((np.diff(np.sort(offsets, axis=None)) < itemsize).any())
         span += stride * (size - 1)
     return False
-
-
-class Device(Protocol):
-    """Where one call's arrays live. `host.Host` is the model of it."""
-
-    #: "cpu" or "cuda": which libraries run here.
-    target: str
-
-    def wrap(self, name: str, value: Any) -> Array:
-        """The caller's argument `name` as an `Array`, without a copy."""
-
-    def unwrap(self, array: Array) -> Any:
-        """An array from `empty` as the kind of array that the caller gave."""
-
-    def require(self, name: str, layout: Layout) -> None:
-        """Raise MemoryError if an array like this can never be allocated."""
-
-    def empty(self, layout: Layout) -> Array:
-        """A new array."""
-
-    def aligned(self, array: Array) -> bool:
-        """Whether the array's address suits its element type."""
-
-    def writable(self, array: Array) -> bool:
-        """Whether the array may be written."""
-
-    def overlap(self, first: Array, second: Array) -> bool:
-        """Whether two arrays share memory."""
-
-    def assign(self, destination: Array, source: Array | None, negate: bool = False) -> None:
-        """Copy `source`, broadcast and negated if asked, between any strides. None is zero."""
-
-    def launch(
-        self,
-        kernel: Kernel,
-        arrays: Sequence[Array | None],
-        layouts: Sequence[Layout],
-        threads: int | None,
-    ) -> None:
-        """Run a kernel on dense arrays, in the order that its C function takes them."""
-
-    def synchronize(self) -> None:
-        """Wait for what was launched."""

@@ -6,17 +6,13 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar, cast
 
-from numpy import ndarray
-
-from . import arguments, planner
+from . import arguments, planner, plans, sources
 from . import layer as layers
 from .arguments import Shape
-from .arrays import Array, Device
+from .device import Device
 from .host import HOST
 from .library import Kernel
-from .plans import Plan
 from .problem import resolve
-from .shortcut import Shortcut, shortcut
 from .sources import Source
 
 PerAxis = int | Sequence[int]
@@ -33,7 +29,7 @@ _ARRAYS = {
 }
 _REQUIRED = ("input", "weight", "grad_output")
 
-#: The other arguments of each method, in the order that `Planner` takes them.
+#: The other arguments of each method, in the order that `CallPlanner` takes them.
 _OPTIONS = {
     "forward": ("output_size",),
     "grad_input": ("input_shape", "accumulate"),
@@ -43,11 +39,6 @@ _OPTIONS = {
     "double_backward": ("mask",),
 }
 _ALL = (True, True, True)
-
-#: Plans by source, layer, method, options and each array's shape, strides and dtype.
-_plans: dict[tuple[Any, ...], tuple[Plan, Shortcut | None]] = {}
-_NO_PLAN = (None, None)
-_MOST_PLANS = 2048
 
 
 class Gradients(NamedTuple):
@@ -105,9 +96,11 @@ class Conv:
         transposed: whether `forward` is the adjoint of the plain layer's.
         output_padding: what a transposed layer adds to the end of each axis. With None it
             follows from `output_size` or from `grad_output`.
-        padding_mode: "zeros", "reflect", "replicate" or "circular".
-        algorithm: "auto", "direct", "winograd", or with convgen itself "tune".
+        padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular", at any width.
+        algorithm: "auto", "direct", "winograd", "fft", or with convgen itself "tune".
         threads: how many threads a call uses. With None, OpenMP decides.
+        tf32: whether a GPU may round float32 operands to TF32, for its tensor cores. With None it
+            may only in a module that was built with --tf32.
 
     Each pass takes `workspace`, scratch memory for GPU arrays whose library has no allocator.
 
@@ -128,6 +121,7 @@ class Conv:
     padding_mode = _Option[str]()
     algorithm = _Option[str]()
     threads = _Option[int | None]()
+    tf32 = _Option[bool | None]()
 
     def __init__(
         self,
@@ -141,9 +135,10 @@ class Conv:
         padding_mode: str = "zeros",
         algorithm: str = "auto",
         threads: int | None = None,
+        tf32: bool | None = None,
     ) -> None:
         geometry = (stride, padding, dilation, groups, transposed, output_padding, padding_mode)
-        self._layer = layers.checked(*geometry, algorithm, threads)
+        self._layer = layers.checked(*geometry, algorithm, threads, tf32=tf32)
         self._source.check(self._layer)
 
     def __repr__(self) -> str:
@@ -288,7 +283,8 @@ class Conv:
             (None, (3, 2, 3), (3,))
         """
         options = (_ALL if mask is _ALL else arguments.mask(mask),)
-        return Gradients(*self._run("backward", (input, weight, grad_output), options, workspace))
+        results = self._run("backward", (input, weight, grad_output), options, workspace)
+        return tuple.__new__(Gradients, results)
 
     def double_backward(
         self,
@@ -320,19 +316,11 @@ class Conv:
     def _run(
         self, method: str, values: tuple[Any, ...], options: tuple[Any, ...], workspace: Any
     ) -> Sequence[Any]:
-        """Run a method. NumPy arrays with a cached plan, the usual case, take a shorter way."""
-        key = [self._source, "cpu", self._layer, method, options]
-        for value in values:
-            if type(value) is ndarray:
-                key += value.shape, value.strides, value.dtype
-            elif value is None:
-                key.append(None)
-            else:
-                break
-        else:
-            _, quick = _plans.get(tuple(key), _NO_PLAN)
-            if quick is not None and workspace is None and (results := quick.run(values)):
-                return results
+        """Run a method. Ordinary arrays of forms that it has met need no more checks."""
+        key = sources.key(values) if workspace is None else None
+        if key and (slot := plans.slot(self._source, self._layer, method, options, key)):
+            plan, device = slot[0]
+            return plan.run(device, values)  # type: ignore[no-any-return]
         arrays = dict(zip(_ARRAYS[method], values, strict=True))
         named = dict(zip(_OPTIONS[method], options, strict=True))
         return self._dispatch(Call(method, arrays, named, workspace))
@@ -348,29 +336,21 @@ class Conv:
             if name in call.arrays and name not in given:
                 raise TypeError(f"{name} must be an array, not None")
         device = self._source.device(given, call.workspace)
-        arrays = dict.fromkeys(call.arrays)
-        arrays.update({name: device.wrap(name, value) for name, value in given.items()})
-        if "out" in given:
-            _check_out(device, arrays)
-        results = self._plan(call, device, arrays).run(device, tuple(arrays.values()))
-        if "out" in given:
-            return [given["out"]]
-        return [None if result is None else device.unwrap(result) for result in results]
-
-    def _plan(self, call: Call, device: Device, arrays: dict[str, Array | None]) -> Plan:
+        accepted = {name: device.accept(name, value) for name, value in given.items()}
+        arrays = tuple(map(accepted.get, call.arrays))
+        forms = {name: device.form(array) for name, array in accepted.items()}
         options = tuple(call.options.values())
-        key: list[Any] = [self._source, device.target, self._layer, call.method, options]
-        for array in arrays.values():
-            key += [None] if array is None else [array.shape, array.strides, array.dtype]
-        plan, _ = _plans.get(tuple(key), _NO_PLAN)
-        if plan is None:
-            maker = planner.Planner(self._source, self._layer, device, arrays)
-            plan = getattr(maker, call.method)(*options)
-            # Starting afresh needs no bookkeeping on a hit, and no lock between threads.
-            if len(_plans) >= _MOST_PLANS:
-                _plans.clear()
-            _plans[tuple(key)] = plan, shortcut(plan) if device.target == "cpu" else None
-        return plan
+        key = sources.key(arrays) if call.workspace is None else None
+        general = (device.target, *map(forms.get, call.arrays))
+        slot = plans.slot(self._source, self._layer, call.method, options, key or general)
+        if not slot:
+            if "out" in given:  # before a compiler is waited for
+                plans.check_out(device, [*call.arrays], arrays)
+            maker = planner.CallPlanner(self._source, self._layer, device, [*call.arrays], forms)
+            # Any other device belongs to this call alone, and may hold its arrays.
+            slot.append((getattr(maker, call.method)(*options), device if key else None))
+        results: Sequence[Any] = slot[0][0].run(device, arrays)
+        return [given["out"]] if "out" in given else results
 
     def _kernels(
         self,
@@ -389,19 +369,10 @@ class Conv:
         """
         layer, source = self._layer, self._source
         problem = resolve(layer, input_shape, weight_shape, output_size=output_size)
-        libraries = source.libraries(device.target, problem.dims, dtype, layer.transposed, grads)
+        kind = (device.target, problem.dims, dtype, layer.transposed)
+        libraries = source.libraries(*kind, grads, bool(layer.tf32))
         kernels = []
         for grad in grads:
             request = planner.request(layer, problem, grad, dtype, **options)
             kernels.append(source.kernel(libraries[grad], request, device, layer.threads))
         return kernels
-
-
-def _check_out(device: Device, arrays: dict[str, Array | None]) -> None:
-    """Check what a plan cannot know of `out`, since it depends on more than shape and strides."""
-    out = arrays["out"]
-    if not device.writable(out):
-        raise ValueError("out is read-only: pass a writable array, or leave out as None")
-    for name, array in arrays.items():
-        if name != "out" and array is not None and device.overlap(out, array):
-            raise ValueError(f"out overlaps {name}: pass an array with memory of its own")

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Layout
-from .library import Kernel
+from .arrays import Array, Form, Layout
+from .device import Device, ffi, views_overlap
 
 #: A result of this size starts on a cache line. Below it, aligning costs more than it saves.
 _ALIGNED_BYTES = 1 << 14
@@ -20,17 +20,24 @@ _CACHE_LINE = 64
 _MODEST_BYTES = 1 << 28
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
-#: How many candidate solutions NumPy may try when it decides whether two views overlap.
-_OVERLAP_WORK = 100_000
+
+def key(values: Sequence[Any]) -> tuple[Any, ...] | None:
+    """`sources.key` of NumPy's arrays."""
+    found: list[Any] = []
+    for value in values:
+        if type(value) is np.ndarray:
+            found += value.shape, value.strides, value.dtype
+        elif value is None:
+            found.append(None)
+        else:
+            return None
+    return tuple(found)
 
 
-class Host:
-    """The `arrays.Device` of NumPy arrays."""
+class Host(Device):
+    """The device of NumPy arrays."""
 
-    target = "cpu"
-
-    def wrap(self, name: str, value: Any) -> Array:
-        """The caller's argument `name` as a NumPy array."""
+    def accept(self, name: str, value: Any) -> Array:
         if isinstance(value, np.ndarray):
             if hasattr(value, "filled"):
                 raise TypeError(f"{name} is a masked array: pass {name}.filled(0) instead")
@@ -39,12 +46,13 @@ class Host:
             raise TypeError(f"{name} must be a NumPy array, not {type(value).__name__}")
         return np.asarray(value)
 
-    def unwrap(self, array: Array) -> Any:
-        """The array itself."""
-        return array
+    def form(self, array: Array) -> Form:
+        return Form(array.shape, array.strides, array.dtype)
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
 
     def require(self, name: str, layout: Layout) -> None:
-        """Refuse an array larger than memory, which the system might grant and then not back."""
         if layout.nbytes > _MODEST_BYTES and layout.nbytes > (memory := memory_limit()):
             raise MemoryError(
                 f"{name} of shape {layout.shape} needs {layout.nbytes / 2**30:,.1f} GiB, "
@@ -52,66 +60,33 @@ class Host:
             )
 
     def empty(self, layout: Layout) -> Array:
-        """A new array."""
         if layout.nbytes < _ALIGNED_BYTES:
             if layout.axes is None:
                 return np.empty(layout.shape, layout.dtype)
             return np.ndarray(layout.shape, layout.dtype, None, 0, layout.strides)
         memory = np.empty(layout.nbytes + _CACHE_LINE, np.uint8)
-        offset = -memory.ctypes.data % _CACHE_LINE
+        offset = -int(ffi.cast("intptr_t", ffi.from_buffer(memory))) % _CACHE_LINE
         return np.ndarray(layout.shape, layout.dtype, memory, offset, layout.strides)
 
-    def aligned(self, array: Array) -> bool:
-        """Whether the array's address suits its element type."""
-        return bool(array.flags.aligned)
-
-    def writable(self, array: Array) -> bool:
-        """Whether the array may be written."""
+    def claim(self, array: Array) -> bool:
         return bool(array.flags.writeable)
 
+    def pointer(self, array: Array, layout: Layout) -> Any:
+        """The pointer keeps its array alive. The buffer protocol insists on C order."""
+        if not array.flags.aligned:
+            return None
+        return ffi.from_buffer(array if layout.axes is None else array.transpose(layout.axes))
+
     def overlap(self, first: Array, second: Array) -> bool:
-        """Whether two arrays share memory."""
-        try:
-            return np.shares_memory(first, second, max_work=_OVERLAP_WORK)  # type: ignore[arg-type]
-        except np.exceptions.TooHardError:
-            return True
+        return views_overlap(first, second)
 
     def assign(self, destination: Array, source: Array | None, negate: bool = False) -> None:
-        """Copy `source`, or zero if it is None."""
         if source is None:
             destination.fill(0)
         elif negate:
             np.negative(source, out=destination)
         else:
             np.copyto(destination, source)
-
-    def launch(
-        self,
-        kernel: Kernel,
-        arrays: Sequence[Array | None],
-        layouts: Sequence[Layout],
-        threads: int | None,
-    ) -> None:
-        """Run a kernel on dense arrays."""
-        kernel.run(self.pointers(kernel, arrays, layouts), threads)
-
-    def pointers(
-        self, kernel: Kernel, arrays: Sequence[Array | None], layouts: Sequence[Layout]
-    ) -> list[Any]:
-        """Pointers that keep their arrays alive. The buffer protocol insists on C order."""
-        ffi, elements = kernel.library.ffi, kernel.elements
-        pointers = []
-        for index, array in enumerate(arrays):
-            if array is None:
-                pointers.append(ffi.NULL)
-            elif (axes := layouts[index].axes) is None:
-                pointers.append(ffi.from_buffer(elements, array))
-            else:
-                pointers.append(ffi.from_buffer(elements, array.transpose(axes)))
-        return pointers
-
-    def synchronize(self) -> None:
-        """Nothing: a launch returns when its kernel has finished."""
 
 
 HOST = Host()

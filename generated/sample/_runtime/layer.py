@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from . import arguments
+from . import arguments, relations
 from .arguments import Shape
 
-PADDING_NAMES = ("valid", "full", "causal", "same", "same_lower")
-PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
-ALGORITHMS = ("auto", "direct", "winograd", "tune")
+PADDING_NAMES = relations.PADDING_NAMES
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
+ALGORITHMS = ("auto", "direct", "winograd", "fft", "tune")
 MAX_THREADS = 1024
 
 Padding = int | str | tuple[int | tuple[int, int], ...]
@@ -29,9 +29,10 @@ class Layer(NamedTuple):
     threads: int | None
     #: Which of a plan's candidate kernels to run, for tests. With 0 the planner chooses.
     candidate: int = 0
+    tf32: bool | None = None
 
 
-def checked(*options: Any) -> Layer:
+def checked(*options: Any, tf32: Any = None) -> Layer:
     """The layer with these options, each brought into a hashable form."""
     given = Layer(*options)
     layer = Layer(
@@ -46,6 +47,7 @@ def checked(*options: Any) -> Layer:
         arguments.choice("padding_mode", given.padding_mode, PADDING_MODES),
         arguments.choice("algorithm", given.algorithm, ALGORITHMS),
         None if given.threads is None else arguments.integer("threads", given.threads, 1),
+        tf32=None if tf32 is None else arguments.flag("tf32", tf32),
     )
     _check_together(layer)
     return layer

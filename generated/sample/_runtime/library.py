@@ -8,14 +8,16 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from operator import attrgetter
 from pathlib import Path
-from struct import Struct
 from typing import Any
 
-from . import interrupts, workspace
+from _cffi_backend import FFI
+
+from . import interrupts, relations, workspace
 from . import threads as teams
-from .names import C_ELEMENTS, DTYPE_SUFFIXES, variant_name
+from .names import DTYPE_SUFFIXES, variant_name
 from .problem import Problem
 
 #: The header's declarations, already parsed. Without it they are parsed when a library opens.
@@ -25,13 +27,17 @@ _COPIED_FIELDS = (
     *("batch", "in_channels", "out_channels", "groups", "input_size", "kernel_size"),
     *("stride", "dilation", "pad_before", "pad_after", "output_padding"),
 )
+_read_fields = attrgetter(*_COPIED_FIELDS)
 _GEOMETRY = ("kernel_size", "stride", "dilation")
 
 #: From about this many cycles on, a pass gains from threads, and a microsecond is nothing to it.
 _LONG_CYCLES, _PRODUCTS_PER_CYCLE = 1 << 19, 16
 
-#: A 64-bit little-endian file's magic, and its section headers' offset, size and number.
-_ELF_HEADER, _ELF_MAGIC = Struct("<6s34xQ10xHH"), b"\x7fELF\x02\x01"
+_ffi: Any = FFI()
+_POINTER = _ffi.typeof("void *")
+
+#: The algorithms that a plan can name.
+_PLANNED = ("direct", "winograd", "fft")
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,10 @@ class Library:
         self.ffi: Any = _declarations(self.folder, self.name)
         self.file = self.folder / f"lib{self.name}.so"
         self.symbols: Any = _open(self.ffi, self.file)
+        self.on_gpu: bool = self.manifest["target"] == "cuda"
+        self.constant = cache(self._constant)
+        self.entry = cache(self._entry)
+        self._struct_type = cache(lambda kind: self.ffi.typeof(f"{self.name}_{kind} *"))
 
     def __repr__(self) -> str:
         return f"Library({str(self.folder)!r})"
@@ -83,9 +93,30 @@ class Library:
         """A function that tells how many threads a count of 0 means on the thread that calls it."""
         return teams.default_count(self.file) if self.manifest["openmp"] else lambda: 1
 
-    def constant(self, name: str) -> int:
+    def _constant(self, name: str) -> int:
         """One of the header's enumerators, such as "reflect" or "bad_workspace"."""
         return int(getattr(self.symbols, f"{self.name}_{name}".upper()))
+
+    def _entry(self, grad: str, transposed: bool, dtype: str) -> tuple[str, Any, Any]:
+        """A pass's name, its function, which here takes pointers of any type, and its planner."""
+        name = f"{self.name}_{variant_name(grad, transposed)}_{DTYPE_SUFFIXES[dtype]}"
+        function = getattr(self.symbols, name)
+        kinds = self.ffi.typeof(function).args
+        spelled = ", ".join("void *" if it.kind == "pointer" else it.cname for it in kinds)
+        untyped = _ffi.cast(f"int (*)({spelled})", function)
+        return name, untyped, getattr(self.symbols, f"{name}_plan")
+
+    def new_struct(self, kind: str) -> Any:
+        """A zeroed "problem" or "plan" with its size set, from Python's allocator.
+
+        `ffi.new` would take it from malloc's heap. There each cached plan would cut the space that
+        tensors have freed into pieces too small for the next, longer one, and the heap would grow.
+        """
+        pointer = self._struct_type(kind)
+        size = _ffi.sizeof(pointer.item)
+        struct = _ffi.from_buffer(pointer, bytearray(size))
+        struct.size = size
+        return struct
 
     def status_text(self, status: int) -> str:
         """What a status means."""
@@ -107,38 +138,28 @@ class Kernel:
         bias      grad_output, grad_bias
     """
 
-    def __init__(self, library: Library, request: Request) -> None:
+    def __init__(self, library: Library, request: Request, threads: int | None = 1) -> None:
+        problem = request.problem
         if request.grad != "bias":
-            _check_geometry(library, request.problem)
-        variant = variant_name(request.grad, request.problem.transposed)
-        self.library = library
-        self.request = request
-        self.entry = f"{library.name}_{variant}_{DTYPE_SUFFIXES[request.dtype]}"
-        self.function: Any = getattr(library.symbols, self.entry)
+            _check_geometry(library, problem)
+        self.library, self.request = library, request
+        entry = library.entry(request.grad, problem.transposed, request.dtype)
+        self.entry, self.function, self._planner = entry
         self.problem: Any = _problem_struct(library, request)
-        self.elements: Any = library.ffi.typeof(f"{C_ELEMENTS[request.dtype]}[]")
-        self._pointer: Any = library.ffi.typeof("void *")
-        self._too_little_workspace = library.constant("bad_workspace")
-        self._is_long = _cycles(request.problem) >= _LONG_CYCLES
-        self.plan(1)
+        self._is_long = _cycles(problem) >= _LONG_CYCLES
+        # Only this first question writes there, since any thread may be running the pass later.
+        self._saved_plan = _ffi.from_buffer(bytearray(library.constant("saved_plan_size")))
+        self.problem.saved_plan = self._saved_plan
+        plan = self._ask(self.problem, threads)
+        self.name, self.workspace = library.text(plan.kernel), int(plan.workspace)
 
     def plan(self, threads: int | None = None) -> KernelPlan:
         """Ask the C planner. A CUDA library's plan does not depend on `threads`."""
         library = self.library
-        plan = _new_struct(library, "plan")
-        planner = getattr(library.symbols, f"{self.entry}_plan")
-        counts = () if library.manifest["target"] == "cuda" else (threads or 0,)
-        status = planner(self.problem, *counts, plan)
-        if status == library.constant("bad_algorithm"):
-            reason = library.text(plan.reason) or library.status_text(status)
-            raise ValueError(
-                f"algorithm={self.request.algorithm!r} cannot run this problem: {reason}. "
-                "Use algorithm='direct'"
-            )
-        self.check(status)
+        plan = self._ask(_problem_struct(library, self.request), threads)
         return KernelPlan(
             library.text(plan.kernel),
-            "winograd" if plan.algorithm == library.constant("winograd") else "direct",
+            next(name for name in _PLANNED if plan.algorithm == library.constant(name)),
             library.text(plan.reason),
             plan.workspace,
             plan.tasks,
@@ -146,6 +167,20 @@ class Kernel:
             library.text(plan.target),
             library.folder / library.text(plan.source),
         )
+
+    def _ask(self, problem: Any, threads: int | None) -> Any:
+        library = self.library
+        plan = library.new_struct("plan")
+        counts = () if library.on_gpu else (threads or 0,)
+        status = self._planner(problem, *counts, plan)
+        if status == library.constant("bad_algorithm"):
+            reason = library.text(plan.reason) or library.status_text(status)
+            raise ValueError(
+                f"algorithm={self.request.algorithm!r} cannot run this problem: {reason}. "
+                "Use algorithm='direct'"
+            )
+        self.check(status)
+        return plan
 
     def check(self, status: int) -> None:
         """Raise the error that a status stands for, if any."""
@@ -156,8 +191,11 @@ class Kernel:
 
     def pointers(self, addresses: Sequence[int | None]) -> list[Any]:
         """Addresses as the function takes them. None is the null pointer."""
-        cast = self.library.ffi.cast
-        return [cast(self._pointer, address or 0) for address in addresses]
+        return [_ffi.cast(_POINTER, address or 0) for address in addresses]
+
+    def queue(self, pointers: Sequence[Any], scratch: Any, stream: Any) -> Any:
+        """Queue a CUDA library's kernel, with `workspace` bytes of scratch. Returns the status."""
+        return self.function(self.problem, *pointers, scratch, self.workspace, stream)
 
     def run(self, pointers: Sequence[Any], threads: int | None) -> None:
         """Run a CPU library's kernel. The GIL is released meanwhile, and Ctrl-C stops it."""
@@ -172,6 +210,7 @@ class Kernel:
     def _stoppable(self) -> Any:
         """The problem for the main thread. Another thread must not wait for the GIL in a pass."""
         problem = _problem_struct(self.library, self.request)
+        problem.saved_plan = self._saved_plan
         problem.should_stop = self.library.ffi.cast("int (*)(void *)", interrupts.should_stop())
         return problem
 
@@ -179,10 +218,9 @@ class Kernel:
         self, problem: Any, pointers: Sequence[Any], threads: int | None, kept: workspace.Kept
     ) -> None:
         count = 1 if teams.cut_off_thread and teams.is_cut_off() else threads or 0
-        # Asking for the size first would plan twice, and the answer changes with OpenMP's
-        # default thread count. A call that is refused has written nothing.
+        # The size changes with OpenMP's default thread count. A refused call has written nothing.
         status = self.function(problem, *pointers, *kept.buffer, count)
-        if status == self._too_little_workspace:
+        if status and status == self.library.constant("bad_workspace"):
             scratch = kept.reserve(self.plan(count).workspace)
             status = self.function(problem, *pointers, *scratch, count)
         if status:
@@ -221,8 +259,6 @@ def _declarations(folder: Path, name: str) -> Any:
 def _open(ffi: Any, path: Path) -> Any:
     if not path.exists():
         raise ImportError(f"{path} has not been built: run make in {path.parent}")
-    if _is_cut_short(path):
-        raise ImportError(f"{path} is cut short: copy it again, or run make -B in {path.parent}")
     try:
         # Unloading a library would take the OpenMP runtime from under its parked threads.
         return ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE)
@@ -234,16 +270,6 @@ def _open(ffi: Any, path: Path) -> Any:
             f"{path.name} needs the OpenMP runtime {missing[0]}: install it (libgomp1 or libomp5 "
             f"on Debian), or build the module with --no-openmp. {error}"
         ) from error
-
-
-def _is_cut_short(path: Path) -> bool:
-    """Whether an ELF file lacks its last part, the section headers. Loading one would crash."""
-    with path.open("rb") as file:
-        header = file.read(_ELF_HEADER.size)
-    if len(header) < _ELF_HEADER.size:
-        return True
-    magic, start, each, count = _ELF_HEADER.unpack(header)
-    return bool(magic == _ELF_MAGIC and path.stat().st_size < start + each * count)
 
 
 def _check_geometry(library: Library, problem: Problem) -> None:
@@ -258,31 +284,16 @@ def _check_geometry(library: Library, problem: Problem) -> None:
 
 def _cycles(problem: Problem) -> int:
     """Roughly the least that a pass takes: for its products, and for the elements that it moves."""
-    windows = math.prod(problem.input_size if problem.transposed else problem.output_size)
-    weights = math.prod(problem.weight_shape)
-    padded = math.prod(
-        map(sum, zip(problem.pad_before, problem.input_size, problem.pad_after, strict=True))
-    )
-    moved = problem.batch * problem.in_channels * padded + math.prod(problem.output_shape) + weights
-    return problem.batch * windows * weights // _PRODUCTS_PER_CYCLE + moved
-
-
-def _new_struct(library: Library, kind: str) -> Any:
-    """A zeroed struct from Python's allocator.
-
-    `ffi.new` would take it from malloc's heap. There each cached plan would cut the space that
-    tensors have freed into pieces too small for the next, longer one, and the heap would grow.
-    """
-    ffi, name = library.ffi, f"{library.name}_{kind}"
-    struct = ffi.from_buffer(f"{name} *", bytearray(ffi.sizeof(name)))
-    struct.size = ffi.sizeof(name)
-    return struct
+    outputs, weights = math.prod(problem.output_size), math.prod(problem.weight_shape)
+    windows = math.prod(problem.input_size) if problem.transposed else outputs
+    padded = map(relations.padded_size, problem.input_size, problem.pad_before, problem.pad_after)
+    moved = problem.in_channels * math.prod(padded) + problem.out_channels * outputs
+    return problem.batch * (windows * weights // _PRODUCTS_PER_CYCLE + moved) + weights
 
 
 def _problem_struct(library: Library, request: Request) -> Any:
-    struct = _new_struct(library, "problem")
-    for field in _COPIED_FIELDS:
-        setattr(struct, field, getattr(request.problem, field))
+    struct = library.new_struct("problem")
+    struct[0] = dict(zip(_COPIED_FIELDS, _read_fields(request.problem), strict=True))
     orders = (library.constant("channels_first"), library.constant("channels_last"))
     struct.input_order = orders[request.input_last]
     struct.weight_order = orders[request.weight_last]

@@ -1,4 +1,4 @@
-"""The names of types and passes, which the generator and the runtime must agree on."""
+"""The names of types and passes, and a limit, that the generator and the runtime must agree on."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ REAL_DTYPES = {dtype: dtype for dtype in DTYPE_SUFFIXES} | {
     "complex128": "float64",
 }
 
-#: How C spells the elements. It has no portable half types.
-C_ELEMENTS = dict.fromkeys(DTYPE_SUFFIXES, "uint16_t") | {"float32": "float", "float64": "double"}
+#: The most taps that a kernel may have, over all its axes.
+MAX_TAPS = 2**20
 
 
 def variant_name(grad: str, transposed: bool) -> str:

@@ -12,13 +12,13 @@ import os
 from collections.abc import Callable
 from functools import cache
 
-_LARGE = 4 << 20
+LARGE = 4 << 20
 _ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)
 
 
 def prefer_huge_pages(address: int, size: int) -> None:
     """Advise the system about a new array, if it is large. NumPy's switch turns this off too."""
-    if size < _LARGE or _ADVICE is None or os.getenv("NUMPY_MADVISE_HUGEPAGE") == "0":
+    if size < LARGE or _ADVICE is None or os.getenv("NUMPY_MADVISE_HUGEPAGE") == "0":
         return
     skipped = -address % mmap.PAGESIZE
     _madvise()(address + skipped, (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE, _ADVICE)

@@ -1,44 +1,31 @@
-"""Checking one call and choosing the kernels for each of its results."""
+"""Checking one call, and asking for the kernels of each of its results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from operator import itemgetter
 
-from . import stacking
+from . import relations
 from .arguments import Shape
-from .arrays import Array, Device, DType, Layout, Operand, dtype_named, overlaps_itself, read_order
+from .arrays import DType, Form, Layout, dtype_named, name_of, overlaps_itself, read_order
+from .device import Device
 from .layer import Layer
 from .library import Library, Request
 from .names import REAL_DTYPES
-from .plans import Plan, Result, Term
+from .plans import ABSENT, RESULT, Addend, CallPlan, Sum
 from .problem import MAX_DIMS, Problem, bias_problem, check_sizes, expect_shape, resolve
 from .sources import Source
-from .steps import Complex, Fill, Real, Step
+from .steps import ROLES, Complex, Fill, Real, Step
 
-#: For each pass, what each array of its C function is shaped like. The result comes last.
-_ROLES = {
-    "forward": ("input", "weight", "bias", "output"),
-    "input": ("weight", "output", "input"),
-    "weight": ("input", "output", "weight"),
-    "bias": ("output", "bias"),
+#: The arrays that each pass reads, in the order of its C function.
+_OPERANDS = {
+    "forward": ("input", "weight", "bias"),
+    "input": ("weight", "grad_output"),
+    "weight": ("input", "grad_output"),
+    "bias": ("grad_output",),
 }
-
-
-def layouts(request: Request, dtype: DType) -> tuple[Layout, ...]:
-    """The layouts of the arrays that a request's C function takes."""
-    problem = request.problem
-    samples = (problem.batch,) * request.per_sample
-    forms = {
-        "input": (problem.input_shape, request.input_last),
-        "weight": (samples + problem.weight_shape, request.weight_last),
-        "output": (problem.output_shape, request.output_last),
-        "bias": ((problem.out_channels,), False),
-    }
-    chosen = (forms[role] for role in _ROLES[request.grad])
-    return tuple(Layout.of(shape, dtype, problem.dims, last) for shape, last in chosen)
+_GRADIENTS = ("input", "weight", "bias")
 
 
 def request(layer: Layer, problem: Problem, grad: str, dtype: str, **options: bool) -> Request:
@@ -46,55 +33,61 @@ def request(layer: Layer, problem: Problem, grad: str, dtype: str, **options: bo
     if grad == "bias":
         problem = bias_problem(problem.output_shape, problem.batched, layer.transposed)
         return Request(problem, grad, dtype, output_last=options.get("output_last", False))
-    chosen = Request(problem, grad, dtype, algorithm=layer.algorithm, candidate=layer.candidate)
-    return replace(chosen, **options)  # type: ignore[arg-type]
+    return Request(
+        problem, grad, dtype, algorithm=layer.algorithm, candidate=layer.candidate, **options
+    )
 
 
-class Planner:
+class CallPlanner:
     """Makes the plan of one call. There is a method for each pass of `Conv`, with its options.
 
-    `arrays` holds the call's arrays by name and in order, with None for each that is absent.
+    `names` are those of the call's arrays, in order, and `forms` describes those that are given.
+    Each result takes the memory order of one of them, unless `last` says which all shall have.
+    A caller that has resolved the `problem` already may give that too.
     """
 
     def __init__(
-        self, source: Source, layer: Layer, device: Device, arrays: Mapping[str, Array | None]
+        self,
+        source: Source,
+        layer: Layer,
+        device: Device,
+        names: Sequence[str],
+        forms: Mapping[str, Form],
+        last: bool | None = None,
+        problem: Problem | None = None,
     ) -> None:
-        self._source, self._layer, self._device = source, layer, device
-        self._places = {name: place for place, name in enumerate(arrays)}
-        self._arrays = {name: array for name, array in arrays.items() if array is not None}
-        self._shapes = {name: tuple(array.shape) for name, array in self._arrays.items()}
-        self._dtype = _shared_dtype(self._arrays)
-        self._real = REAL_DTYPES[self._dtype.name]
+        self._source, self._layer, self._device, self._last = source, layer, device, last
+        self._names, self._forms, self._known = tuple(names), forms, problem
+        self._dtype = _shared_dtype(forms)
+        self._real = REAL_DTYPES[name_of(self._dtype)]
+        self._read: set[str | None] = set()
+        self._workspace = 0
 
-    def forward(self, output_size: int | Shape | None) -> Plan:
+    def forward(self, output_size: int | Shape | None) -> CallPlan:
         """The plan of `Conv.forward`."""
-        shapes = self._shapes
-        problem = resolve(self._layer, shapes["input"], shapes["weight"], output_size=output_size)
+        shapes = (self._forms["input"].shape, self._forms["weight"].shape)
+        problem = self._begin(self._known or resolve(self._layer, *shapes, output_size=output_size))
         self._expect("bias", (problem.out_channels,), "the output channels'")
-        layout = self._result(problem, problem.output_shape, like="input")
-        return self._single(problem, "forward", ("input", "weight", "bias"), layout)
+        return self._single("forward", self._result(problem.output_shape, like="input"))
 
-    def grad_input(self, input_shape: Shape, accumulate: bool) -> Plan:
+    def grad_input(self, input_shape: Shape, accumulate: bool) -> CallPlan:
         """The plan of `Conv.grad_input`."""
-        problem = self._gradient_problem(input_shape, self._shapes["weight"])
-        layout = self._result(problem, input_shape, like="grad_output")
-        names = ("weight", "grad_output")
-        return self._single(problem, "input", names, layout, accumulate=accumulate)
+        self._begin_gradient(input_shape, self._forms["weight"].shape)
+        layout = self._result(input_shape, like="grad_output")
+        return self._single("input", layout, accumulate=accumulate)
 
-    def grad_weight(self, weight_shape: Shape, per_sample: bool, accumulate: bool) -> Plan:
+    def grad_weight(self, weight_shape: Shape, per_sample: bool, accumulate: bool) -> CallPlan:
         """The plan of `Conv.grad_weight`."""
-        problem = self._gradient_problem(self._shapes["input"], weight_shape)
+        problem = self._begin_gradient(self._forms["input"].shape, weight_shape)
         if per_sample:
-            layout = self._result(problem, (problem.batch, *weight_shape), like=None)
+            layout = self._result((problem.batch, *weight_shape), like=None)
         else:
-            layout = self._result(problem, weight_shape, like="input")
-        names = ("input", "grad_output")
-        options = {"per_sample": per_sample, "accumulate": accumulate}
-        return self._single(problem, "weight", names, layout, **options)
+            layout = self._result(weight_shape, like="input")
+        return self._single("weight", layout, per_sample=per_sample, accumulate=accumulate)
 
-    def grad_bias(self, batched: bool) -> Plan:
+    def grad_bias(self, batched: bool) -> CallPlan:
         """The plan of `Conv.grad_bias`."""
-        shape = self._shapes["grad_output"]
+        shape = self._forms["grad_output"].shape
         dims = len(shape) - 1 - batched
         if not 1 <= dims <= MAX_DIMS:
             form = "(batch, channels, *spatial)" if batched else "(channels, *spatial)"
@@ -103,190 +96,165 @@ class Planner:
                 f"with 1 to {MAX_DIMS} spatial axes"
             )
         check_sizes("grad_output", shape, dims)
-        problem = bias_problem(shape, batched, self._layer.transposed)
-        layout = self._result(problem, (problem.out_channels,), like=None)
-        return self._single(problem, "bias", ("grad_output",), layout)
+        problem = self._begin(bias_problem(shape, batched, self._layer.transposed))
+        return self._single("bias", self._result((problem.out_channels,), like=None))
 
-    def backward(self, mask: Sequence[bool]) -> Plan:
+    def backward(self, mask: Sequence[bool]) -> CallPlan:
         """The plan of `Conv.backward`."""
-        problem = self._gradient_problem(self._shapes["input"], self._shapes["weight"])
-        passes = (
-            ("input", ("weight", "grad_output"), problem.input_shape, "input"),
-            ("weight", ("input", "grad_output"), problem.weight_shape, "weight"),
-            ("bias", ("grad_output",), (problem.out_channels,), None),
-        )
-        wanted = {
-            grad: (names, self._result(problem, shape, like))
-            for (grad, names, shape, like), asked in zip(passes, mask, strict=True)
+        problem = self._begin_gradient(self._forms["input"].shape, self._forms["weight"].shape)
+        layouts = {
+            grad: self._result((problem.out_channels,), like=None)
+            if grad == "bias"
+            else self._result(self._forms[grad].shape, like=grad)
+            for grad, asked in zip(_GRADIENTS, mask, strict=True)
             if asked
         }
-        term = self._terms(problem, list(wanted))
-        results = {
-            grad: Result(layout, (term(grad, names, layout),))
-            for grad, (names, layout) in wanted.items()
+        self._fetch(list(layouts))
+        sums = {
+            grad: Sum(layout, (self._addend(grad, _OPERANDS[grad], layout),))
+            for grad, layout in layouts.items()
         }
-        return self._plan(problem, [results.get(grad) for grad, *_ in passes])
+        return self._plan(*map(sums.get, _GRADIENTS))
 
-    def double_backward(self, mask: Sequence[bool]) -> Plan:
+    def double_backward(self, mask: Sequence[bool]) -> CallPlan:
         """The plan of `Conv.double_backward`: each result is made of the other two's passes."""
-        problem = self._gradient_problem(self._shapes["input"], self._shapes["weight"])
+        problem = self._begin_gradient(self._forms["input"].shape, self._forms["weight"].shape)
         self._expect("gg_input", problem.input_shape, "the input's")
         self._expect("gg_weight", problem.weight_shape, "the weight's")
         self._expect("gg_bias", (problem.out_channels,), "the output channels'")
-        products = {
-            "input": ("input", [("gg_weight", "grad_output")]),
-            "weight": ("weight", [("gg_input", "grad_output")]),
-            "grad_output": ("forward", [("gg_input", "weight"), ("input", "gg_weight")]),
-        }
         wanted = {
             like: (
-                grad,
-                [pair for pair in pairs if self._arrays.keys() >= set(pair)],
-                self._result(problem, self._shapes[like], like),
+                "forward" if like == "grad_output" else like,
+                [pair for pair in pairs if self._forms.keys() >= set(pair)],
+                self._result(self._forms[like].shape, like),
             )
-            for (like, (grad, pairs)), asked in zip(products.items(), mask, strict=True)
+            for (like, pairs), asked in zip(relations.DOUBLE_BACKWARD.items(), mask, strict=True)
             if asked
         }
-        term = self._terms(problem, [grad for grad, pairs, _ in wanted.values() if pairs])
-        results = {
-            like: Result(layout, self._sum(problem, term, grad, pairs, layout))
-            for like, (grad, pairs, layout) in wanted.items()
-        }
-        return self._plan(problem, [results.get(like) for like in products])
+        self._fetch([grad for grad, pairs, _ in wanted.values() if pairs])
+        sums = {like: Sum(it[-1], self._addends(*it)) for like, it in wanted.items()}
+        return self._plan(*map(sums.get, relations.DOUBLE_BACKWARD))
 
-    def _sum(
-        self,
-        problem: Problem,
-        term: Callable[..., Term],
-        grad: str,
-        pairs: Sequence[tuple[str, str]],
-        layout: Layout,
-    ) -> tuple[Term, ...]:
-        """The terms of one result of the double backward."""
-        bias = ("gg_bias",) if grad == "forward" else ()
+    def _addends(
+        self, grad: str, pairs: Sequence[tuple[str, str]], layout: Layout
+    ) -> tuple[Addend, ...]:
+        """Those of one result of the double backward."""
+        problem, bias = self._problem, ("gg_bias",) if grad == "forward" else ()
         if not pairs:
-            return (Term(Fill(problem.dims), self._places_of(bias or (None,))),)
+            return (self._reading(bias or (None,), Fill(problem.dims)),)
         if len(pairs) == 1:
-            return (term(grad, pairs[0] + bias, layout),)
+            return (self._addend(grad, pairs[0] + bias, layout),)
         if self._dtype.itemsize == 2 and 0 not in problem.input_shape + problem.weight_shape:
-            return (self._stacked(problem, (*pairs[0], *pairs[1], *bias), layout),)
-        second = term(grad, (*pairs[1], None), layout, accumulate=True)
-        return term(grad, pairs[0] + bias, layout), second
+            return (self._reading((*pairs[0], *pairs[1], *bias), self._stacked(layout)),)
+        second = self._addend(grad, (*pairs[1], None), layout, accumulate=True)
+        return self._addend(grad, pairs[0] + bias, layout), second
 
-    def _stacked(self, problem: Problem, names: Sequence[str], layout: Layout) -> Term:
-        library = self._libraries(problem, ["forward"])["forward"]
-        orders = self._orders(problem, "forward", ("input", "weight", None), layout)
+    def _stacked(self, layout: Layout) -> Step:
+        from . import stacking  # which only a module with a half type has
+
+        orders = self._orders("forward", ("input", "weight", None), layout)
         layer = self._layer
-        if problem.causal and layer.algorithm != "winograd":
+        if self._problem.causal and layer.algorithm in ("auto", "tune"):
             layer = layer._replace(algorithm="direct")  # a slab's padding would not show it
+        return stacking.stacked(
+            self._problem,
+            lambda part: self._step(request(layer, part, "forward", self._real, **orders)),
+        )
 
-        def forward(part: Problem) -> Real:
-            made = request(layer, part, "forward", self._real, **orders)
-            return self._real_step(library, made)
-
-        return Term(stacking.stacked(problem, forward), self._places_of(names))
-
-    def _single(
-        self, problem: Problem, grad: str, names: Sequence[str], layout: Layout, **options: bool
-    ) -> Plan:
+    def _single(self, grad: str, layout: Layout, **options: bool) -> CallPlan:
         accumulate = options.get("accumulate", False)
-        if accumulate and "out" not in self._arrays:
+        if accumulate and "out" not in self._forms:
             raise ValueError("accumulate=True needs out, the array to add to")
-        term = self._terms(problem, [grad])(grad, names, layout, **options)
-        plan = self._plan(problem, [Result(layout, (term,))])
-        if "out" not in self._arrays:
-            return plan
-        out = self._operand("out", problem)
-        return replace(plan, out=out, accumulate=accumulate)
+        self._fetch([grad])
+        plan = self._plan(Sum(layout, (self._addend(grad, _OPERANDS[grad], layout, **options),)))
+        plan.out, plan.accumulate = self._operands.get("out"), accumulate
+        return plan
 
-    def _plan(self, problem: Problem, results: Sequence[Result | None]) -> Plan:
-        read = {place for result in results if result for _, at in result.terms for place in at}
+    def _plan(self, *results: Sum | None) -> CallPlan:
+        """An array that no step reads may be a stand-in of one element, and is never copied."""
         operands = []
-        for name in self._arrays:
-            if self._places[name] in read:
-                operand = self._operand(name, problem)
+        for name, operand in self._operands.items():
+            if name in self._read:
                 if not operand.dense:
                     self._device.require(f"a dense copy of {name}", operand.layout)
-                operands.append((self._places[name], operand))
-        return Plan(tuple(operands), tuple(results))
+                operands.append((self._names.index(name), operand))
+        return CallPlan(self._names, tuple(operands), results, self._workspace)
 
-    def _gradient_problem(self, input_shape: Shape, weight_shape: Shape) -> Problem:
-        shape = self._shapes["grad_output"]
-        return resolve(self._layer, input_shape, weight_shape, grad_output_shape=shape)
+    def _begin(self, problem: Problem) -> Problem:
+        self._problem, dims, last = problem, problem.dims, bool(self._last)
+        self._operands = {
+            name: read_order(form, self._dtype, dims, last) for name, form in self._forms.items()
+        }
+        return problem
 
-    def _operand(self, name: str, problem: Problem) -> Operand:
-        return read_order(self._arrays[name], self._dtype, problem.dims)
+    def _begin_gradient(self, input_shape: Shape, weight_shape: Shape) -> Problem:
+        shapes, output = (input_shape, weight_shape), self._forms["grad_output"].shape
+        return self._begin(self._known or resolve(self._layer, *shapes, grad_output_shape=output))
 
     def _expect(self, name: str, shape: Shape, whose: str) -> None:
-        if name in self._shapes:
-            expect_shape(name, self._shapes[name], shape, whose)
+        if name in self._forms:
+            expect_shape(name, self._forms[name].shape, shape, whose)
 
-    def _result(self, problem: Problem, shape: Shape, like: str | None) -> Layout:
+    def _result(self, shape: Shape, like: str | None) -> Layout:
         """The layout that a kernel writes: `out`'s, or else in the order of the array `like`."""
-        if "out" in self._arrays:
+        if out := self._forms.get("out"):
             self._expect("out", shape, "the result's")
-            out = self._arrays["out"]
             if overlaps_itself(out):
                 raise ValueError(
-                    f"out has strides {tuple(out.strides)}, so its elements overlap each other: "
+                    f"out has strides {out.strides}, so its elements overlap each other: "
                     "pass an array in which each element has its own memory"
                 )
-            return self._operand("out", problem).layout
-        last = like is not None and self._operand(like, problem).last
-        layout = Layout.of(shape, self._dtype, problem.dims, last)
+            return self._operands["out"].layout
+        last = like is not None and (
+            self._operands[like].last if self._last is None else self._last
+        )
+        layout = Layout.of(shape, self._dtype, self._problem.dims, last)
         self._device.require("the result", layout)
         return layout
 
-    def _libraries(self, problem: Problem, grads: Sequence[str]) -> Mapping[str, Library]:
-        kind = (self._device.target, problem.dims, self._dtype.name, problem.transposed)
-        return self._source.libraries(*kind, grads)
+    def _fetch(self, grads: Sequence[str]) -> None:
+        """Get the libraries of `grads` together, so that they are built side by side."""
+        problem = self._problem
+        kind = (self._device.target, problem.dims, name_of(self._dtype), problem.transposed)
+        tf32 = bool(self._layer.tf32)
+        self._libraries: Mapping[str, Library] = self._source.libraries(*kind, grads, tf32)
 
-    def _terms(self, problem: Problem, grads: Sequence[str]) -> Callable[..., Term]:
-        """Fetch the libraries of `grads` together, and return what makes a term from them."""
-        return partial(self._term, self._libraries(problem, grads), problem)
+    def _addend(
+        self, grad: str, names: Sequence[str | None], layout: Layout, **options: bool
+    ) -> Addend:
+        options |= self._orders(grad, names, layout)
+        made = request(self._layer, self._problem, grad, self._real, **options)
+        start = self._step(made)
+        if self._dtype.kind != "c":
+            return self._reading(names, start)
+        add = start if grad == "bias" else self._step(replace(made, accumulate=True))
+        return self._reading(names, Complex(start, add))
 
-    def _term(
-        self,
-        libraries: Mapping[str, Library],
-        problem: Problem,
-        grad: str,
-        names: Sequence[str | None],
-        layout: Layout,
-        **options: bool,
-    ) -> Term:
-        library = libraries[grad]
-        options |= self._orders(problem, grad, names, layout)
-        made = request(self._layer, problem, grad, self._real, **options)
-        step: Step
-        step = start = self._real_step(library, made)
-        if self._dtype.kind == "c":
-            add = start if grad == "bias" else self._real_step(library, made, accumulate=True)
-            step = Complex(start, add)
-        return Term(step, self._places_of(names))
+    def _step(self, made: Request) -> Real:
+        threads = self._layer.threads
+        kernel = self._source.kernel(self._libraries[made.grad], made, self._device, threads)
+        self._workspace = max(self._workspace, kernel.workspace)
+        return Real(kernel, threads)
 
-    def _real_step(self, library: Library, made: Request, **changes: Any) -> Real:
-        made, threads = replace(made, **changes), self._layer.threads
-        kernel = self._source.kernel(library, made, self._device, threads)
-        return Real(kernel, layouts(made, dtype_named(self._real)), threads)
-
-    def _orders(
-        self, problem: Problem, grad: str, names: Sequence[str | None], result: Layout
-    ) -> dict[str, bool]:
+    def _orders(self, grad: str, names: Sequence[str | None], result: Layout) -> dict[str, bool]:
         """The fields of a request that give its arrays' memory orders."""
-        *roles, result_role = _ROLES[grad]
-        orders = {result_role: result.last}
-        for role, name in zip(roles, names, strict=True):
-            if name in self._arrays:
-                orders[role] = self._operand(name, problem).layout.last
-        return {f"{role}_last": last for role, last in orders.items() if role != "bias"}
+        roles = ROLES[grad]
+        orders = {f"{roles[-1]}_last": result.last}
+        for role, name in zip(roles, names, strict=False):
+            if name in self._operands:
+                orders[f"{role}_last"] = self._operands[name].layout.last
+        orders.pop("bias_last", None)
+        return orders
 
-    def _places_of(self, names: Sequence[str | None]) -> tuple[int | None, ...]:
-        return tuple(self._places[name] if name in self._arrays else None for name in names)
+    def _reading(self, names: Sequence[str | None], step: Step) -> Addend:
+        self._read.update(names)
+        places = [self._names.index(name) if name in self._forms else ABSENT for name in names]
+        return Addend(step, itemgetter(*places, RESULT))
 
 
-def _shared_dtype(arrays: Mapping[str, Array]) -> DType:
+def _shared_dtype(forms: Mapping[str, Form]) -> DType:
     """The arrays' one dtype, in the machine's byte order."""
-    (first, name), *others = ((name, array.dtype.name) for name, array in arrays.items())
+    (first, name), *others = [(name, name_of(form.dtype)) for name, form in forms.items()]
     if name not in REAL_DTYPES:
         raise TypeError(f"{first} has dtype {name}: convert it to one of {', '.join(REAL_DTYPES)}")
     for other, other_name in others:

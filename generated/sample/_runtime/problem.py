@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from . import arguments, relations
 from .arguments import SIZE_LIMIT, Shape
 from .layer import Layer, check_axes
+from .names import MAX_TAPS
 
 MAX_DIMS = 6
-MAX_TAPS = 2**20
-
-_WIDTH_LIMITS = {"reflect": relations.reflect_limit, "circular": relations.circular_limit}
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def expect_shape(name: str, shape: Shape, expected: Shape, whose: str) -> None:
 
 def check_sizes(name: str, shape: Shape, dims: int) -> None:
     """Refuse a shape with an axis out of range. Only the last `dims` axes cannot be empty."""
-    if not all(0 <= size < SIZE_LIMIT for size in shape):
+    if min(shape) < 0 or max(shape) >= SIZE_LIMIT:
         raise ValueError(f"{name} has shape {shape}: each size must be at least 0 and below 2**31")
     if 0 in shape[-dims:]:
         raise ValueError(
@@ -136,8 +135,7 @@ def check_sizes(name: str, shape: Shape, dims: int) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Axes:
+class _Axes(NamedTuple):
     input_size: Shape
     kernel_size: Shape
     stride: Shape
@@ -148,12 +146,15 @@ class _Axes:
         return self.kernel_size, self.stride, self.dilation
 
 
-@dataclass(frozen=True)
-class _Wanted:
+class _Wanted(NamedTuple):
     """Spatial sizes that the output has to have, and how a message names their origin."""
 
     size: Shape
-    text: str
+    origin: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.origin}{self.size}"
 
 
 def _dims(input_shape: Shape, weight_shape: Shape) -> int:
@@ -203,31 +204,22 @@ def _wanted(
                 f"grad_output has shape {grad_output}, but must have {len(input_shape)} axes, "
                 f"as an input of shape {input_shape} has"
             )
-        return _Wanted(grad_output[-dims:], f"grad_output's spatial size {grad_output[-dims:]}")
+        return _Wanted(grad_output[-dims:], "grad_output's spatial size ")
     if output_size is None:
         return None
     size = arguments.spatial_size(output_size, dims)
-    return _Wanted(size, f"output_size={size}")
+    return _Wanted(size, "output_size=")
 
 
-def _padding(layer: Layer, axes: _Axes, padded_size: Shape) -> tuple[Shape, Shape]:
-    """The widths before and after. `padded_size` is the size of the array that is padded."""
-    padding, dims = layer.padding, len(padded_size)
+def _padding(layer: Layer, axes: _Axes, size: Shape) -> tuple[Shape, Shape]:
+    """The widths before and after. `size` is that of the array that is padded."""
+    padding, dims = layer.padding, len(size)
     if isinstance(padding, int):
         return (padding,) * dims, (padding,) * dims
     if isinstance(padding, str):
-        zeros = (0,) * dims
-        full = tuple(map(relations.full_padding, axes.kernel_size, axes.dilation))
-        less = tuple(map(relations.same_pad_before, padded_size, *axes.window))
-        more = tuple(map(relations.same_pad_after, padded_size, *axes.window))
-        return {
-            "valid": (zeros, zeros),
-            "full": (full, full),
-            "causal": (full, zeros),
-            "same": (less, more),
-            "same_lower": (more, less),
-        }[padding]
-    pairs = [(entry, entry) if isinstance(entry, int) else entry for entry in padding]
+        pairs = list(map(relations.named_padding, (padding,) * dims, size, *axes.window))
+    else:
+        pairs = [(entry, entry) if isinstance(entry, int) else entry for entry in padding]
     return tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
 
 
@@ -285,7 +277,7 @@ def _transposed(
 def _same_output(layer: Layer, axes: _Axes, wanted: _Wanted | None) -> _Wanted:
     largest = tuple(map(relations.same_transposed_size, axes.input_size, axes.stride))
     if wanted is None:
-        return _Wanted(largest, f"the output's size {largest}")
+        return _Wanted(largest, "the output's size ")
     if tuple(map(relations.same_size, wanted.size, axes.stride)) != axes.input_size:
         raise ValueError(
             f"{wanted.text} is out of reach with padding={layer.padding!r} and "
@@ -322,22 +314,15 @@ def _check_limits(layer: Layer, problem: Problem) -> None:
             "but each size must be below 2**31"
         )
     if layer.padding_mode != "zeros":
-        _check_mode(layer, problem, widths)
+        _check_mode(layer, problem)
 
 
-def _check_mode(layer: Layer, problem: Problem, widths: Shape) -> None:
+def _check_mode(layer: Layer, problem: Problem) -> None:
     side = "output" if layer.transposed else "input"
     size = problem.output_size if layer.transposed else problem.input_size
-    padded = tuple(map(sum, zip(problem.pad_before, size, problem.pad_after, strict=True)))
+    padded = tuple(map(relations.padded_size, size, problem.pad_before, problem.pad_after))
     if max(padded) >= SIZE_LIMIT:
         raise ValueError(
             f"padding={layer.padding!r} pads the {side} to spatial size {padded}, but with "
             f"padding_mode={layer.padding_mode!r} each size must be below 2**31"
         )
-    if layer.padding_mode in _WIDTH_LIMITS:
-        limit = tuple(map(_WIDTH_LIMITS[layer.padding_mode], size))
-        if any(width > most for width, most in zip(widths, limit, strict=True)):
-            raise ValueError(
-                f"padding={layer.padding!r} is too wide for padding_mode={layer.padding_mode!r}: "
-                f"an {side} of spatial size {size} allows at most {limit} on each side"
-            )

@@ -1,10 +1,19 @@
 """The relations of one axis, printed from their derivations. Do not edit.
 
 Tap `k` of window `o` lies on input position `i`. Nothing is clamped or checked here.
-`python -m convgen.codegen.printers` prints this file.
+`python -m convgen.compiler.emit.printers` prints this file.
 """
 
 from math import gcd
+
+PADDING_NAMES = ("valid", "full", "causal", "same", "same_lower")
+
+#: For each result of the double backward, the pairs of arrays whose products it is the sum of.
+DOUBLE_BACKWARD = {
+    "input": [("gg_weight", "grad_output")],
+    "weight": [("gg_input", "grad_output")],
+    "grad_output": [("gg_input", "weight"), ("input", "gg_weight")],
+}
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -54,6 +63,11 @@ def tap_period(stride: int, dilation: int) -> int:
 def output_period(stride: int, dilation: int) -> int:
     """How far apart the outputs that meet one input position are."""
     return dilation // gcd(stride, dilation)
+
+
+def padded_size(input_size: int, pad_before: int, pad_after: int) -> int:
+    """The size of the padded input."""
+    return input_size + pad_after + pad_before
 
 
 def output_size(
@@ -158,8 +172,43 @@ def is_causal(
     return 0
 
 
+def reflect_period(size: int) -> int:
+    """After how many positions the 'reflect' padding of either side repeats itself."""
+    return max(1, 2 * size - 2)
+
+
+def padded_period(size: int, mode: int) -> int:
+    """After how many positions either side's padding repeats itself, in mode number `mode`."""
+    if mode == 1:
+        return reflect_period(size)
+    if mode == 2:
+        return 1
+    if mode == 3:
+        return size
+    if mode == 4:
+        return 2 * size
+    return 1
+
+
+def reflect_reach(size: int) -> int:
+    """The widest 'reflect' padding that passes through the input only once."""
+    return size - 1
+
+
+def circular_reach(size: int) -> int:
+    """The widest 'circular' padding that passes through the input only once."""
+    return size
+
+
+def symmetric_reach(size: int) -> int:
+    """The widest 'symmetric' padding that passes through the input only once."""
+    return size
+
+
 def reflect_source(i: int, size: int) -> int:
     """The position in [0, size) that 'reflect' padding reads for position i."""
+    if i > 2 * size - 2 or i < -size + 1:
+        return min(i % reflect_period(size), 2 * size - (i % reflect_period(size)) - 2)
     if i < 0:
         return -i
     if i > size - 1:
@@ -178,10 +227,23 @@ def replicate_source(i: int, size: int) -> int:
 
 def circular_source(i: int, size: int) -> int:
     """The position in [0, size) that 'circular' padding reads for position i."""
+    if i < -size or i > 2 * size - 1:
+        return i % size
     if i < 0:
         return i + size
     if i > size - 1:
         return i - size
+    return i
+
+
+def symmetric_source(i: int, size: int) -> int:
+    """The position in [0, size) that 'symmetric' padding reads for position i."""
+    if i < -size or i > 2 * size - 1:
+        return min(i % (2 * size), 2 * size - (i % (2 * size)) - 1)
+    if i < 0:
+        return -i - 1
+    if i > size - 1:
+        return 2 * size - i - 1
     return i
 
 
@@ -193,14 +255,38 @@ def padded_source(i: int, size: int, mode: int) -> int:
         return replicate_source(i, size)
     if mode == 3:
         return circular_source(i, size)
+    if mode == 4:
+        return symmetric_source(i, size)
     return i
 
 
-def reflect_limit(size: int) -> int:
-    """The widest 'reflect' padding on either side."""
-    return size - 1
-
-
-def circular_limit(size: int) -> int:
-    """The widest 'circular' padding on either side."""
-    return size
+def named_padding(
+    name: str, input_size: int, kernel_size: int, stride: int, dilation: int
+) -> tuple[int, int]:
+    """The widths before and after that one of `PADDING_NAMES` stands for."""
+    if name == "valid":
+        return (
+            0,
+            0,
+        )
+    if name == "full":
+        return (
+            full_padding(kernel_size, dilation),
+            full_padding(kernel_size, dilation),
+        )
+    if name == "causal":
+        return (
+            full_padding(kernel_size, dilation),
+            0,
+        )
+    if name == "same":
+        return (
+            same_pad_before(input_size, kernel_size, stride, dilation),
+            same_pad_after(input_size, kernel_size, stride, dilation),
+        )
+    if name == "same_lower":
+        return (
+            same_pad_after(input_size, kernel_size, stride, dilation),
+            same_pad_before(input_size, kernel_size, stride, dilation),
+        )
+    raise KeyError(name)

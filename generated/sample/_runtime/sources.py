@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from importlib import import_module
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import tensors
-from .arrays import Device
-from .host import HOST
+from numpy import ndarray
+
+from . import host, tensors
+from .device import Device, on_gpu
 from .layer import Layer
 from .library import Kernel, Library, Request
 from .names import REAL_DTYPES, variant_name
 
-#: DLPack's device types for CUDA memory and CUDA managed memory.
-_DLPACK_CUDA = (2, 13)
+#: By the type of an array, the function that gives its library's keys. A device may add its own.
+KEYS: dict[type, Callable[[Sequence[Any]], tuple[Any, ...] | None]] = {ndarray: host.key}
+
+
+def key(values: Sequence[Any]) -> tuple[Any, ...] | None:
+    """All that the device and the plan of a call depend on, if a quick look at its arrays tells.
+
+    That takes ordinary arrays of one library. Different libraries never give the same key.
+    """
+    if own := KEYS.get(type(values[0])):
+        return own(values)
+    return tensors.key(values) if tensors.is_tensor(values[0]) else None
 
 
 class Source(ABC):
@@ -24,9 +34,15 @@ class Source(ABC):
 
     @abstractmethod
     def libraries(
-        self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
+        self,
+        target: str,
+        dims: int,
+        dtype: str,
+        transposed: bool,
+        grads: Sequence[str],
+        tf32: bool = False,
     ) -> Mapping[str, Library]:
-        """The library that holds each of `grads`. `dtype` may be complex."""
+        """The library that holds each of `grads`. `dtype` may be complex. `tf32` allows TF32."""
 
     def check(self, layer: Layer) -> None:  # noqa: B027
         """Refuse a new layer that no library here could run."""
@@ -35,13 +51,13 @@ class Source(ABC):
         self, library: Library, request: Request, device: Device, threads: int | None
     ) -> Kernel:
         """The kernel that runs a request."""
-        return Kernel(library, request)
+        return Kernel(library, request, threads)
 
     def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
         """The device for a call on `values`, the caller's arrays by name."""
-        if any(map(on_gpu, values.values())):
-            return _gpu_device(values, workspace, emulate=False)
-        return _host_device(values, workspace)
+        if workspace is not None:
+            raise ValueError("workspace is for arrays on a GPU: on the CPU, leave it as None")
+        return tensors.TENSOR_HOST if any(map(tensors.is_tensor, values.values())) else host.HOST
 
 
 class Bundled(Source):
@@ -51,15 +67,26 @@ class Bundled(Source):
         self.library = Library(folder)
 
     def check(self, layer: Layer) -> None:
-        """Refuse "tune", which needs convgen."""
+        """Refuse "tune", which needs convgen, and full precision where there is only TF32."""
+        if layer.tf32 is False and self.library.manifest.get("tf32"):
+            raise ValueError(
+                f"{self.library.name} was built with --tf32, but this layer has tf32=False: "
+                "build it without"
+            )
         if layer.algorithm == "tune":
             raise ValueError(
                 f"algorithm='tune' needs convgen.Conv: {self.library.name} takes "
-                "'auto', 'direct' or 'winograd'"
+                "'auto', 'direct', 'winograd' or 'fft'"
             )
 
     def libraries(
-        self, target: str, dims: int, dtype: str, transposed: bool, grads: Sequence[str]
+        self,
+        target: str,
+        dims: int,
+        dtype: str,
+        transposed: bool,
+        grads: Sequence[str],
+        tf32: bool = False,
     ) -> Mapping[str, Library]:
         """The module's library, if it was built for all this."""
         library, manifest = self.library, self.library.manifest
@@ -84,16 +111,14 @@ class Bundled(Source):
         return dict.fromkeys(grads, library)
 
     def device(self, values: Mapping[str, Any], workspace: Any) -> Device:
-        """The device that the module was built for."""
-        if self.library.manifest["target"] == "cuda":
-            return _gpu_device(values, workspace, self.library.manifest["emulate"])
+        """The host's."""
         for name, value in values.items():
             if on_gpu(value):
                 raise TypeError(
                     f"{name} is on a GPU, but {self.library.name} was built for the CPU: "
                     "move it to the host, or build a module with --target cuda"
                 )
-        return _host_device(values, workspace)
+        return super().device(values, workspace)
 
 
 def _flags(built: Sequence[Mapping[str, Any]], grads: Sequence[str], transposed: bool) -> str:
@@ -103,23 +128,3 @@ def _flags(built: Sequence[Mapping[str, Any]], grads: Sequence[str], transposed:
     if all(variant["transposed"] != transposed for variant in built):
         flags += f" and without --{'no-' * transposed}transposed"
     return flags
-
-
-def on_gpu(value: Any) -> bool:
-    """Whether `value` is an array in a CUDA device's memory."""
-    if tensors.is_tensor(value):
-        return bool(value.is_cuda)
-    if hasattr(value, "__dlpack_device__"):
-        return value.__dlpack_device__()[0] in _DLPACK_CUDA
-    return hasattr(value, "__cuda_array_interface__")
-
-
-def _host_device(values: Mapping[str, Any], workspace: Any) -> Device:
-    if workspace is not None:
-        raise ValueError("workspace is for arrays on a GPU: on the CPU, leave it as None")
-    return tensors.TENSOR_HOST if any(map(tensors.is_tensor, values.values())) else HOST
-
-
-def _gpu_device(values: Mapping[str, Any], workspace: Any, emulate: bool) -> Device:
-    device: Device = import_module(".gpu", __package__).device(values, workspace, emulate)
-    return device

@@ -6,14 +6,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from .arrays import Array, Device, Layout
+from .arrays import Array, Layout, dtype_named
+from .device import NULL, Device, Launch
 from .library import Kernel
+
+#: For each pass, what each array of its C function is shaped like. The result comes last.
+ROLES = {
+    "forward": ("input", "weight", "bias", "output"),
+    "input": ("weight", "output", "input"),
+    "weight": ("input", "output", "weight"),
+    "bias": ("output", "bias"),
+}
 
 
 class Step(Protocol):
     """Something that writes a result, or adds to it."""
 
-    def write(self, device: Device, arrays: Sequence[Array | None]) -> None:
+    def write(self, device: Device, launch: Launch, arrays: Sequence[Array | None]) -> None:
         """`arrays` holds the operands, and then the result."""
 
 
@@ -24,17 +33,33 @@ def copied(device: Device, array: Array, layout: Layout, negate: bool = False) -
     return copy
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Real:
-    """One call of a kernel. `layouts` are those of its arrays."""
+    """One call of a kernel."""
 
     kernel: Kernel
-    layouts: tuple[Layout, ...]
     threads: int | None
 
-    def write(self, device: Device, arrays: Sequence[Array | None]) -> None:
+    @property
+    def layouts(self) -> list[Layout]:
+        """Those of the arrays that its C function takes."""
+        request = self.kernel.request
+        problem, dtype = request.problem, dtype_named(request.dtype)
+        samples = (problem.batch,) * request.per_sample
+        arrays = {
+            "input": (problem.input_shape, request.input_last),
+            "weight": (samples + problem.weight_shape, request.weight_last),
+            "output": (problem.output_shape, request.output_last),
+            "bias": ((problem.out_channels,), False),
+        }
+        chosen = map(arrays.__getitem__, ROLES[request.grad])
+        return [Layout.of(shape, dtype, problem.dims, last) for shape, last in chosen]
+
+    def write(self, device: Device, launch: Launch, arrays: Sequence[Array | None]) -> None:
         """Launch the kernel."""
-        device.launch(self.kernel, arrays, self.layouts, self.threads)
+        pairs = zip(arrays, self.layouts, strict=True)
+        pointers = [NULL if array is None else device.pointer(array, it) for array, it in pairs]
+        launch(self.kernel, pointers, self.threads)
 
 
 @dataclass(frozen=True)
@@ -47,7 +72,7 @@ class Complex:
     start: Real
     add: Real
 
-    def write(self, device: Device, arrays: Sequence[Array]) -> None:
+    def write(self, device: Device, launch: Launch, arrays: Sequence[Array]) -> None:
         """Write the real part, then the imaginary part."""
         request, layouts = self.start.kernel.request, self.start.layouts
 
@@ -62,12 +87,12 @@ class Complex:
             result = part(-1, name) if request.accumulate else device.empty(layouts[-1])
             rest = [part(index, name) for index in range(1, len(arrays) - 1)]
             if request.grad == "bias":
-                self.start.write(device, [part(0, name), result])
+                self.start.write(device, launch, [part(0, name), result])
             else:
-                self.start.write(device, [part(0, "real"), *rest, result])
+                self.start.write(device, launch, [part(0, "real"), *rest, result])
                 first = part(0, "imag", negate=conjugate == (name == "imag"))
                 rest = [part(1, other), None][: len(rest)]
-                self.add.write(device, [first, *rest, result])
+                self.add.write(device, launch, [first, *rest, result])
             device.assign(getattr(arrays[-1], name), result)
 
 
@@ -77,7 +102,7 @@ class Fill:
 
     dims: int
 
-    def write(self, device: Device, arrays: Sequence[Array]) -> None:
+    def write(self, device: Device, launch: Launch, arrays: Sequence[Array]) -> None:
         """Copy the bias."""
         bias, result = arrays
         if bias is not None:

@@ -1,16 +1,19 @@
-"""PyTorch's CPU tensors, seen as NumPy arrays. PyTorch is used only if the caller imported it."""
+"""PyTorch's tensors. PyTorch is used only if the caller imported it."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Layout, dtype_named
-from .host import Host
+from .arrays import Array, DType, Form, Layout, dtype_named, name_of
+from .device import POINTER, Device, ffi
+from .host import HOST
 from .names import REAL_DTYPES
-from .pages import prefer_huge_pages
+from .pages import LARGE, prefer_huge_pages
 
 
 def is_tensor(value: object) -> bool:
@@ -74,80 +77,128 @@ def check_dense(name: str, tensor: Any) -> None:
         raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
 
 
-def plain_tensor(name: str, tensor: Any) -> Any:
-    """A tensor whose memory holds its values, or an error if using that memory would be wrong."""
+def key(values: Sequence[Any]) -> tuple[Any, ...] | None:
+    """`sources.key` of tensors.
+
+    A tensor's dispatch keys tell all that is unusual about it, such as a lazy conjugation or a
+    transform's wrapper. Those that `accept` refuses or changes never get into the cache.
+    """
     torch = sys.modules["torch"]
-    if has_history(tensor):
-        raise ValueError(
-            f"{name} requires grad, and this call would drop its autograd history: pass "
-            f"{name}.detach(), or use convgen.Conv without out=, which records it"
-        )
-    if is_tracing():
-        raise ValueError(
-            f"{name} is being traced, and the trace would miss this call: "
-            "use convgen.Conv without out=, which it records"
-        )
-    check_dense(name, tensor)
-    if dtype_name(tensor) not in REAL_DTYPES:
-        raise TypeError(f"{name} has dtype {tensor.dtype}: use one of {', '.join(REAL_DTYPES)}")
-    if name != "out":
-        return tensor.resolve_conj().resolve_neg()
-    if tensor.is_conj() or tensor.is_neg():
-        raise ValueError("out is a lazily conjugated or negated view: pass an ordinary tensor")
-    if not tensor.is_inference():
-        torch.autograd.graph.increment_version(tensor)
-    return tensor
+    private = torch._C
+    if (
+        is_compiling()
+        or private._is_tracing()
+        or private._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad._current_level >= 0
+    ):
+        return None
+    found: list[Any] = []
+    keys_of, recording = private._dispatch_keys, torch.is_grad_enabled()
+    try:
+        for value in values:
+            if value is None:
+                found.append(None)
+            elif recording and value.requires_grad:
+                return None
+            else:
+                kind = type(value), keys_of(value).raw_repr(), value.get_device()
+                found += kind, value.shape, value.stride(), value.dtype
+    except (AttributeError, RuntimeError, TypeError):  # no tensor, or one without strides
+        return None
+    return tuple(found)
 
 
-class _Memory:
-    """Shows NumPy a tensor's memory. `Tensor.numpy()` would stop its storage from resizing."""
-
-    def __init__(self, tensor: Any) -> None:
-        self.tensor = tensor
-        size = tensor.element_size()
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": tuple(tensor.shape),
-            "strides": tuple(stride * size for stride in tensor.stride()),
-            "typestr": f"|V{size}",
-            # NumPy refuses the null address that an empty tensor has.
-            "data": (tensor.data_ptr() or size, False),
-        }
+@cache
+def torch_dtype(dtype: DType) -> Any:
+    """PyTorch's dtype for NumPy's."""
+    return getattr(sys.modules["torch"], name_of(dtype))
 
 
-class TensorHost(Host):
-    """The `arrays.Device` of CPU tensors."""
+@cache
+def _numpy_dtype(dtype: Any) -> DType:
+    """Only a workspace gets here with another type than a kernel's."""
+    name = str(dtype).removeprefix("torch.")
+    return dtype_named(name) if name in REAL_DTYPES else np.dtype(f"V{dtype.itemsize}")
 
-    def wrap(self, name: str, value: Any) -> Array:
-        """A view of the tensor `name`."""
+
+class Tensors(Device):
+    """What the devices of tensors share."""
+
+    def accept(self, name: str, value: Any) -> Array:
+        """A tensor whose memory holds its values, or an error if using that would be wrong."""
+        if has_history(value):
+            raise ValueError(
+                f"{name} requires grad, and this call would drop its autograd history: pass "
+                f"{name}.detach(), or use convgen.Conv without out=, which records it"
+            )
+        if is_tracing():
+            raise ValueError(
+                f"{name} is being traced, and the trace would miss this call: "
+                "use convgen.Conv without out=, which it records"
+            )
+        check_dense(name, value)
+        if dtype_name(value) not in REAL_DTYPES:
+            raise TypeError(f"{name} has dtype {value.dtype}: use one of {', '.join(REAL_DTYPES)}")
+        if value.numel() and not value.data_ptr():
+            raise TypeError(f"{name} on device '{value.device}' has no data")
+        if name == "out" and (value.is_conj() or value.is_neg()):
+            raise ValueError("out is a lazily conjugated or negated view: pass an ordinary tensor")
+        return value.resolve_conj().resolve_neg()
+
+    def form(self, array: Array) -> Form:
+        dtype = _numpy_dtype(array.dtype)
+        return Form(tuple(array.shape), tuple(map(dtype.itemsize.__mul__, array.stride())), dtype)
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr()  # type: ignore[no-any-return]
+
+    def pointer(self, array: Array, layout: Layout) -> Any:
+        address = array.data_ptr()
+        if layout.nbytes and not address:
+            raise TypeError(f"a tensor of shape {layout.shape} has no data: its storage is freed")
+        return None if address % layout.dtype.itemsize else ffi.cast(POINTER, address)
+
+    def claim(self, array: Array) -> bool:
+        if not array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(array)
+        return True
+
+    def assign(self, destination: Array, source: Array | None, negate: bool = False) -> None:
+        if source is None:
+            destination.zero_()
+        else:
+            destination.copy_(source)
+        if negate:
+            destination.neg_()
+
+
+class TensorHost(Tensors):
+    """The device of CPU tensors."""
+
+    def accept(self, name: str, value: Any) -> Array:
         if not is_tensor(value):
             raise TypeError(
                 f"{name} has type {type(value).__name__}, but other arguments are PyTorch "
                 "tensors: pass tensors only, or NumPy arrays only"
             )
-        tensor = plain_tensor(name, value)
-        if tensor.device.type != "cpu" or (tensor.numel() and not tensor.data_ptr()):
-            raise TypeError(f"{name} on device '{tensor.device}' has no data in the CPU's memory")
-        return _view(tensor)
+        if not value.is_cpu:
+            raise TypeError(f"{name} on device '{value.device}' has no data in the CPU's memory")
+        return super().accept(name, value)
 
-    def unwrap(self, array: Array) -> Any:
-        """The tensor that `empty` made."""
-        while isinstance(array, np.ndarray):
-            array = array.base
-        return array.tensor
+    def require(self, name: str, layout: Layout) -> None:
+        HOST.require(name, layout)
 
     def empty(self, layout: Layout) -> Array:
-        """A view of a new tensor."""
-        torch = sys.modules["torch"]
-        strides = [stride // layout.dtype.itemsize for stride in layout.strides]
-        dtype = getattr(torch, layout.dtype.name)
-        tensor = torch.empty_strided(layout.shape, strides, dtype=dtype, device="cpu")
-        prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
-        return _view(tensor)
+        tensor = _allocator(layout.dtype)(layout.shape, layout.steps)
+        if layout.nbytes >= LARGE:
+            prefer_huge_pages(tensor.data_ptr(), layout.nbytes)
+        return tensor
 
 
 TENSOR_HOST = TensorHost()
 
 
-def _view(tensor: Any) -> Array:
-    return np.asarray(_Memory(tensor)).view(dtype_named(dtype_name(tensor)))
+@cache
+def _allocator(dtype: DType) -> Any:
+    torch = sys.modules["torch"]
+    return partial(torch.empty_strided, dtype=torch_dtype(dtype), device=torch.device("cpu"))

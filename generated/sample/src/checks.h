@@ -20,7 +20,8 @@ static int64_t count(int64_t copies, int64_t outer, int64_t inner, const int64_t
     int64_t product = 1;
     for (int a = -3; a < DIMS; a++) {
         const int64_t factor = max_int(1, a < 0 ? leading[a + 3] : sizes[a]);
-        if (__builtin_mul_overflow(product, factor, &product) || product > max_elements) return -1;
+        /* A double tells a product that would overflow, and takes less time than a division. */
+        if ((double)product * (double)factor > 0x1p60 || (product *= factor) > max_elements) return -1;
     }
     return copies == 0 || outer == 0 || inner == 0 ? 0 : product;
 }
@@ -36,31 +37,24 @@ static int check_channels(const sample_problem *p)
 
 static int check_options(const sample_problem *p, int result)
 {
-    if (!within(p->algorithm, SAMPLE_AUTO, SAMPLE_WINOGRAD)) return SAMPLE_BAD_ALGORITHM;
+    if (!within(p->algorithm, SAMPLE_AUTO, SAMPLE_FFT)) return SAMPLE_BAD_ALGORITHM;
     if (p->candidate < 0) return SAMPLE_BAD_CANDIDATE;
     const int ok = within(p->input_order, 0, SAMPLE_CHANNELS_LAST)
         && within(p->weight_order, 0, SAMPLE_CHANNELS_LAST)
         && within(p->output_order, 0, SAMPLE_CHANNELS_LAST)
-        && within(p->padding_mode, SAMPLE_ZEROS, SAMPLE_CIRCULAR)
+        && within(p->padding_mode, SAMPLE_ZEROS, SAMPLE_SYMMETRIC)
         && within(p->accumulate, 0, 1)
         && within(p->per_sample, 0, result == RESULT_W);
     return ok ? SAMPLE_OK : SAMPLE_BAD_OPTION;
 }
 
-/* Padding that repeats x may reach through it once, and may have to be held as an array. */
+/* Padding that repeats x may be of any width, but may have to be held as an array. */
 static int check_mode(const form *f)
 {
     if (f->padding_mode == SAMPLE_ZEROS) return SAMPLE_OK;
     int64_t padded[DIMS];
-    for (int a = 0; a < DIMS; a++) {
-        const form_axis *axis = &f->axes[a];
-        const int64_t width = max_int(axis->pad_before, axis->pad_after);
-        if (f->padding_mode == SAMPLE_REFLECT && width > reflect_limit(axis->x_size))
-            return SAMPLE_BAD_PADDING;
-        if (f->padding_mode == SAMPLE_CIRCULAR && width > circular_limit(axis->x_size))
-            return SAMPLE_BAD_PADDING;
-        padded[a] = axis->pad_before + axis->x_size + axis->pad_after;
-    }
+    for (int a = 0; a < DIMS; a++)
+        padded[a] = padded_size(f->axes[a].x_size, f->axes[a].pad_before, f->axes[a].pad_after);
     const int fits = all_within(padded, 1) && count(f->batch, f->groups, f->x_channels, padded) >= 0;
     return fits ? SAMPLE_OK : SAMPLE_BAD_PADDING;
 }
@@ -114,7 +108,7 @@ static int describe_layer(const sample_problem *p, int transposed, int result,
         .bias = p->out_channels,
     };
     if (n->x < 0 || n->w < 0 || n->g < 0) return SAMPLE_BAD_SIZE;
-    if (f->algorithm == SAMPLE_WINOGRAD) return SAMPLE_BAD_ALGORITHM;
+    if (f->algorithm != SAMPLE_DIRECT) return SAMPLE_BAD_ALGORITHM;
     return check_mode(f);
 }
 

@@ -2,9 +2,9 @@
 #include "form.h"
 
 typedef int passes(const form *f, const form_arrays *arrays, void *workspace,
-    size_t workspace_size, int threads, sample_plan *plan);
+    size_t workspace_size, sample_plan *plan);
 
-__attribute__((visibility("hidden"))) passes sample_gather_f32_avx2;
+HIDDEN passes sample_gather_f32_avx2;
 
 static passes *best_f32(const form *f)
 {
@@ -15,16 +15,16 @@ static passes *best_f32(const form *f)
     return NULL;
 }
 
-int sample_form_plan_f32(const form *f, int threads, sample_plan *plan)
+int sample_form_plan_f32(const form *f, sample_plan *plan)
 {
     passes *const best = best_f32(f);
-    return best ? best(f, NULL, NULL, 0, threads, plan) : SAMPLE_BAD_PROCESSOR;
+    return best ? best(f, NULL, NULL, 0, plan) : SAMPLE_BAD_PROCESSOR;
 }
 
 int sample_form_run_f32(const form *f, const form_arrays *arrays, void *workspace,
-    size_t workspace_size, int threads)
+    size_t workspace_size)
 {
     sample_plan plan;
     passes *const best = best_f32(f);
-    return best ? best(f, arrays, workspace, workspace_size, threads, &plan) : SAMPLE_BAD_PROCESSOR;
+    return best ? best(f, arrays, workspace, workspace_size, &plan) : SAMPLE_BAD_PROCESSOR;
 }

@@ -1,9 +1,13 @@
 /* The public functions. A pass checks its problem, turns it into a form, and calls a kernel. */
 
 /* All else in the library is hidden. */
+#ifdef __GNUC__
 #pragma GCC visibility push(default)
+#endif
 #include "../sample.h"
+#ifdef __GNUC__
 #pragma GCC visibility pop
+#endif
 
 #include "checks.h"
 
@@ -30,8 +34,8 @@ const char *sample_status_text(int status)
     case SAMPLE_BAD_DILATION:
         return "each dilation must be in [1, 2^31)";
     case SAMPLE_BAD_PADDING:
-        return "padding must be in [0, 2^31), below the size that it reflects and at most the "
-               "size that it wraps; a name must be known, and not causal if transposed";
+        return "padding must be in [0, 2^31), as must the padded size in a mode other than "
+               "zeros; a name must be known, and not causal if transposed";
     case SAMPLE_BAD_OUTPUT_PADDING:
         return "output_padding, given or needed to reach output_size, must be in [0, max(stride, "
                "dilation)), and 0 unless transposed";
@@ -101,28 +105,28 @@ static int begin_running(const sample_problem *problem, int transposed, int resu
     return status == SAMPLE_OK ? check_arrays(arrays, &counts, result, item) : status;
 }
 
-/* Results do not depend on the thread count, and OpenMP aborts if it cannot start its threads. */
-static int at_most_1024(int threads) { return (int)min_int(threads, 1024); }
-
-/* A program that was compiled with the first, shorter problem cannot stop a pass. */
-static caller caller_of(const sample_problem *problem, int threads)
+/* Reads what a problem says of its caller, as far as the program's header had those fields. */
+static int find_caller(const sample_problem *problem, int threads, caller *c)
 {
-    caller c = {.threads = at_most_1024(threads)};
-    if (problem->size == sizeof *problem) {
-        c.should_stop = problem->should_stop;
-        c.context = problem->context;
-    }
-    return c;
+    /* Results do not depend on the thread count, and OpenMP aborts if it cannot start its threads. */
+    *c = (caller){.threads = (int)min_int(threads, 1024)};
+    if (problem->size > offsetof(sample_problem, context))
+        c->should_stop = problem->should_stop, c->context = problem->context;
+    if (problem->size == sizeof *problem)
+        c->run_team = problem->run_team, c->saved_plan = problem->saved_plan;
+    if (c->saved_plan && !aligned(c->saved_plan, _Alignof(double))) return SAMPLE_BAD_POINTER;
+    return threads < 0 ? SAMPLE_BAD_OPTION : SAMPLE_OK;
 }
 
 int sample_grad_input_f32_plan(const sample_problem *problem,
     int threads, sample_plan *plan)
 {
     form f;
-    const int status = begin_planning(problem, 0, RESULT_X, &f, plan);
+    int status = begin_planning(problem, 0, RESULT_X, &f, plan);
+    caller c;
+    if (status == SAMPLE_OK) status = find_caller(problem, threads, f.caller = &c);
     if (status != SAMPLE_OK) return status;
-    if (threads < 0) return SAMPLE_BAD_OPTION;
-    return sample_form_plan_f32(&f, at_most_1024(threads), plan);
+    return sample_form_plan_f32(&f, plan);
 }
 
 int sample_grad_input_f32(const sample_problem *problem,
@@ -133,12 +137,10 @@ int sample_grad_input_f32(const sample_problem *problem,
         .w = (void *)weight, .g = (void *)grad_output, .x = grad_input,
     };
     form f;
-    const int status = begin_running(problem, 0, RESULT_X, &arrays, sizeof *grad_input, &f);
+    int status = begin_running(problem, 0, RESULT_X, &arrays, sizeof *grad_input, &f);
+    caller c;
+    if (status == SAMPLE_OK) status = find_caller(problem, threads, f.caller = &c);
     if (status != SAMPLE_OK) return status;
-    if (threads < 0) return SAMPLE_BAD_OPTION;
-    caller c = caller_of(problem, threads);
-    f.caller = &c;
-    const int outcome = sample_form_run_f32(&f, &arrays, workspace, workspace ? workspace_size : 0,
-        c.threads);
-    return c.stopped ? SAMPLE_STOPPED : outcome;
+    status = sample_form_run_f32(&f, &arrays, workspace, workspace ? workspace_size : 0);
+    return c.stopped ? SAMPLE_STOPPED : status;
 }

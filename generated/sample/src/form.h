@@ -9,6 +9,8 @@
 
 #include "../sample.h"
 
+#define HIDDEN __attribute__((visibility("hidden")))
+
 enum { DIMS = 1 };
 
 /* RESULT_BIAS sums the operand `g` over all but its channels, and uses only g's sizes and order. */
@@ -20,25 +22,27 @@ typedef struct form_axis {
     int64_t pad_after; /* matters only to padding modes other than zeros, and to causality */
 } form_axis;
 
-/* What a running pass knows of whoever called it. */
+/* What a pass knows of whoever called it. */
 typedef struct caller {
     int threads; /* 0 for OpenMP's default */
     int (*should_stop)(void *context);
     void *context;
+    void (*run_team)(void *context, int members, void (*member)(void *job, int index), void *job);
+    void *saved_plan;
     int64_t tick; /* when should_stop was last due; 0 at first */
     int stopped;
 } caller;
 
 /* A checked problem. The batch and the channel counts may be zero. */
 typedef struct form {
-    int result;
     int64_t batch, groups;
     int64_t x_channels, g_channels; /* of one group */
     form_axis axes[DIMS];
+    int result;
     int x_last, w_last, g_last; /* whether each array is channels-last */
     int padding_mode, algorithm, accumulate, per_sample, candidate;
     int transposed; /* matters only to causality */
-    caller *caller; /* NULL if the pass is only planned */
+    caller *caller;
 } form;
 
 /* The array that `result` names is written, or `bias` for RESULT_BIAS; the others are only read.
@@ -52,11 +56,10 @@ extern "C" {
 #endif
 
 /* Each target defines these. `run` refuses a workspace that is smaller than its plan's. */
-__attribute__((visibility("hidden"))) int sample_form_plan_f32(
-    const form *f, int threads, sample_plan *plan);
-__attribute__((visibility("hidden"))) int sample_form_run_f32(
-    const form *f, const form_arrays *arrays, void *workspace, size_t workspace_size,
-    int threads);
+HIDDEN int sample_form_plan_f32(
+    const form *f, sample_plan *plan);
+HIDDEN int sample_form_run_f32(
+    const form *f, const form_arrays *arrays, void *workspace, size_t workspace_size);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-/* The gather passes in float32 for avx2. Each file builds on those above it. */
+/* The gather passes in float32 for avx2: the planner, and the kernels that it chooses from. */
 
 /* The kernels are unrolled already. With gcc they run as fast with few passes, and build in under half the time. */
 #if defined(__OPTIMIZE__) && !defined(__clang__)
@@ -6,60 +6,109 @@
     "no-tree-dominator-opts", "no-thread-jumps", "no-tree-pta", "no-dse", "no-tree-dse", "no-tree-bit-ccp", \
     "no-tree-sink", "no-tree-slsr", "no-tree-reassoc", "no-ipa-reference", "no-ssa-backprop", "no-inline-functions-called-once")
 #endif
-
-#include <string.h>
-#ifdef _OPENMP
-#include <omp.h>
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
 #endif
 
-#include "form.h"
-#include "relations.h"
+#include "kernels/gather/dense.h"
+#include "kernels/gather/planar.h"
+#include "kernels/gather/patches.h"
+#include "kernels/gather/overlaps.h"
+#include "kernels/gather/depthwise.h"
+#include "kernels/gather/stencil.h"
+#include "kernels/gather/grouped.h"
+#include "kernels/gather/unpacked.h"
+#include "kernels/gather/wide_patches.h"
+#include "plan/gather.h"
+#include "run/gather.h"
 
-#include "f32_avx2/vector.h"
-#include "f32_avx2/fetcher.h"
-#include "f32_avx2/elements.h"
-#include "f32_avx2/transpose.h"
-#include "f32_avx2/tiles.h"
-#include "f32_avx2/gather_slides.h"
-#include "f32_avx2/gather_stencils.h"
-#include "f32_avx2/gather_quads.h"
-#include "core/layer.h"
-#include "core/sums.h"
-#include "core/move.h"
-#include "core/window.h"
-#include "core/lookahead.h"
-#include "core/multiply.h"
-#include "core/schedule.h"
-#include "core/phases.h"
-#include "core/regions.h"
-#include "core/lanes.h"
-#include "core/strips.h"
-#include "core/borders.h"
-#include "core/choose.h"
-#include "gather/results.h"
-#include "gather/panels.h"
-#include "gather/fold.h"
-#include "gather/strips.h"
-#include "gather/dense.h"
-#include "gather/planar.h"
-#include "gather/patches.h"
-#include "gather/overlaps.h"
-#include "gather/depthwise.h"
-#include "gather/stencil.h"
-#include "gather/grouped.h"
-#include "gather/passes.h"
+/* In the order of their candidate numbers. */
+static const kernel *const kernels[] = {&dense, &dense_streaming, &planar, &patches, &overlaps, &depthwise, &stencil, &grouped, &unpacked, &wide_patches, NULL};
 
-/* Plan a pass, and run it unless `arrays` is NULL. */
-__attribute__((visibility("hidden"))) int sample_gather_f32_avx2(const form *f,
-    const form_arrays *arrays, void *workspace, size_t workspace_size, int threads, sample_plan *plan)
+typedef union layout {
+    dense_layout dense;
+    planar_layout planar;
+    patches_layout patches;
+    overlaps_layout overlaps;
+    depthwise_layout depthwise;
+    stencil_layout stencil;
+    grouped_layout grouped;
+    unpacked_layout unpacked;
+    wide_patches_layout wide_patches;
+} layout;
+
+/* All that the executors need, and what it was planned for. */
+typedef struct saved_plan {
+    uint32_t unit;
+    int threads;
+    form form;
+    pass pass;
+    layout layouts[MAX_STEPS];
+} saved_plan;
+
+_Static_assert(sizeof(saved_plan) <= SAMPLE_SAVED_PLAN_SIZE, "a plan must fit the caller's buffer");
+
+static const uint32_t THIS_UNIT = 0xbae46183;
+
+INLINE const kernel *const *kernels_for(const form *f) { return (void)f, kernels; }
+
+ROUTINE int make_plan(saved_plan *p, const form *f, sample_plan *plan)
 {
-    pass p;
-    const int status = plan_pass(&p, f, threads, plan);
+    const int status = plan_pass(&p->pass, f, plan_gather, kernels_for(f), f->caller->threads, plan);
     plan->target = "avx2";
-    if (status != SAMPLE_OK || !arrays)
+    p->unit = status == SAMPLE_OK ? THIS_UNIT : 0;
+    p->threads = f->caller->threads;
+    memcpy(&p->form, f, offsetof(form, caller));
+    for (int i = 0; i < p->pass.steps; i++) {
+        const schedule *s = &p->pass.schedules[i];
+        const kernel *k = kernels_for(f)[s->kernel];
+        if (k == &dense || k == &dense_streaming)
+            lay_dense(&p->layouts[i].dense, &p->pass.layer, s);
+        if (k == &planar)
+            lay_planar(&p->layouts[i].planar, &p->pass.layer, s);
+        if (k == &patches)
+            lay_patches(&p->layouts[i].patches, &p->pass.layer, s);
+        if (k == &overlaps)
+            lay_overlaps(&p->layouts[i].overlaps, &p->pass.layer, s);
+        if (k == &depthwise)
+            lay_depthwise(&p->layouts[i].depthwise, &p->pass.layer, s);
+        if (k == &stencil)
+            lay_stencil(&p->layouts[i].stencil, &p->pass.layer, s);
+        if (k == &grouped)
+            lay_grouped(&p->layouts[i].grouped, &p->pass.layer, s);
+        if (k == &unpacked)
+            lay_unpacked(&p->layouts[i].unpacked, &p->pass.layer, s);
+        if (k == &wide_patches)
+            lay_wide_patches(&p->layouts[i].wide_patches, &p->pass.layer, s);
+    }
+    return status;
+}
+
+INLINE int is_plan_for(const saved_plan *p, const form *f)
+{
+    return p && p->unit == THIS_UNIT && p->threads == f->caller->threads && !memcmp(&p->form, f, offsetof(form, caller));
+}
+
+/* Plans a pass if `arrays` is NULL, and otherwise runs it. */
+HIDDEN int sample_gather_f32_avx2(const form *f,
+    const form_arrays *arrays, void *workspace, size_t workspace_size, sample_plan *plan)
+{
+    saved_plan own, *p = f->caller->saved_plan;
+    count_threads(f->caller);
+    if (!arrays)
+        return make_plan(p ? p : &own, f, plan);
+    const int status = is_plan_for(p, f) ? SAMPLE_OK : make_plan(p = &own, f, plan);
+    if (status != SAMPLE_OK)
         return status;
-    if (workspace_size < plan->workspace)
+    if (workspace_size < (uint64_t)p->pass.workspace_size)
         return SAMPLE_BAD_WORKSPACE;
-    run_pass(&p, f, arrays, workspace);
+    step steps[MAX_STEPS];
+    for (int i = 0; i < p->pass.steps; i++)
+        steps[i] = (step){&p->pass.schedules[i], &p->layouts[i], kernels_for(f)[p->pass.schedules[i].kernel]->run};
+    run_gather(&p->pass, steps, arrays, workspace, f->caller);
     return SAMPLE_OK;
 }
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif

@@ -34,7 +34,9 @@ static int check_windows(const sample_problem *p)
     /* The struct first ended with `candidate`. A larger one than ours may ask for what we cannot know. */
     const size_t first_size = offsetof(sample_problem, candidate) + sizeof p->candidate;
     if (!aligned(p, _Alignof(sample_problem))) return SAMPLE_BAD_STRUCT;
-    if (p->size != sizeof *p && p->size != first_size) return SAMPLE_BAD_STRUCT;
+    const size_t second_size = offsetof(sample_problem, run_team);
+    if (p->size != sizeof *p && p->size != first_size && p->size != second_size)
+        return SAMPLE_BAD_STRUCT;
     if (!all_within(p->input_size, 1)) return SAMPLE_BAD_SIZE;
     if (!all_within(p->kernel_size, 1)) return SAMPLE_BAD_KERNEL_SIZE;
     if (!all_within(p->stride, 1)) return SAMPLE_BAD_STRIDE;
