@@ -80,7 +80,7 @@ def test_the_table_shows_names_as_they_are_and_targets(bench, file):
     outcome = bench(file, "--order=last", "--batch=1")
     assert outcome.exit_code == 0
     assert outcome.stdout.count("[plain] $a^$ ") >= 1
-    assert "target at least 3" in outcome.stdout
+    assert "target at least 4" in outcome.stdout
 
 
 def test_a_wrong_result_is_not_timed(bench, file, monkeypatch):

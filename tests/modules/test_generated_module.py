@@ -227,7 +227,7 @@ out = np.zeros((1, 256, 1, 16384), "float32")
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.setitimer(signal.ITIMER_REAL, 0.2)
 try:
-    Conv(threads=1).forward(x, w, out=out)
+    Conv(algorithm="direct", threads=1).forward(x, w, out=out)
 except KeyboardInterrupt:
     print("unfinished" if (out == 0).any() else "finished")
 """

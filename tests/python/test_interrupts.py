@@ -63,7 +63,7 @@ def assert_stops(call):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("method", ["forward", "grad_input", "grad_weight"])
 def test_ctrl_c_stops_a_pass_and_the_next_one_is_right(method, threads):
-    conv, (x, w, g) = Conv(threads=threads), ones(INPUT, WEIGHT, OUTPUT)
+    conv, (x, w, g) = Conv(algorithm="direct", threads=threads), ones(INPUT, WEIGHT, OUTPUT)
     operands = {"forward": (x, w), "grad_input": (INPUT, w, g), "grad_weight": (x, WEIGHT, g)}
     assert_stops(lambda: getattr(conv, method)(*operands[method]))
     assert (conv.forward(x[..., :180], w) == 256 * 128).all()
@@ -71,7 +71,7 @@ def test_ctrl_c_stops_a_pass_and_the_next_one_is_right(method, threads):
 
 def test_most_of_out_is_left_unwritten():
     out = np.zeros(OUTPUT, "float32")
-    assert_stops(lambda: Conv(threads=1).forward(*ones(INPUT, WEIGHT), out=out))
+    assert_stops(lambda: Conv(algorithm="direct", threads=1).forward(*ones(INPUT, WEIGHT), out=out))
     assert np.count_nonzero(out) < out.size / 2
 
 
@@ -95,7 +95,8 @@ def test_ctrl_c_passes_through_the_switch_and_autograd():
 def test_a_handler_that_returns_changes_no_result_even_if_it_convolves():
     random = np.random.default_rng(0)
     x, w = (random.standard_normal(shape, "float32") for shape in ((1, 256, 5127), WEIGHT))
-    conv, out, unwritten = Conv(threads=1), np.zeros((1, 256, 5000), "float32"), []
+    conv = Conv(algorithm="direct", threads=1)
+    out, unwritten = np.zeros((1, 256, 5000), "float32"), []
     expected = conv.forward(x, w)
 
     def handler(*_):
@@ -111,15 +112,15 @@ def test_a_handler_that_returns_changes_no_result_even_if_it_convolves():
 def test_a_pass_on_another_thread_is_left_alone():
     x, w = ones((1, 256, 2000), WEIGHT)
     with ThreadPoolExecutor(1) as pool, signal_in_a_pass() as statuses:
-        future = pool.submit(Conv().forward, x, w)
+        future = pool.submit(Conv(algorithm="direct").forward, x, w)
         with pytest.raises(KeyboardInterrupt):
             time.sleep(120)
         assert (future.result() == 256 * 128).all() and not statuses
 
 
 def stop_a_threaded_pass():
-    assert_stops(lambda: Conv(threads=2).forward(*ones(INPUT, WEIGHT)))
-    return float(Conv(threads=2).forward(*ones((1, 256, 180), WEIGHT)).mean())
+    assert_stops(lambda: Conv(algorithm="direct", threads=2).forward(*ones(INPUT, WEIGHT)))
+    return float(Conv(algorithm="direct", threads=2).forward(*ones((1, 256, 180), WEIGHT)).mean())
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
