@@ -191,6 +191,7 @@ def run_example(folder, *flags, archs=()):
     assert "grad_input: (2, 8, 9, 9, 9)" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_example_runs_in_the_emulator(tmp_path):
     run_example(tmp_path, "--emulate")
 

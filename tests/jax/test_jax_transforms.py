@@ -145,6 +145,7 @@ def test_equinox(same):
     assert sum(entry.calls for entry in same(step, model)) == 2 * 3 - 1
 
 
+@pytest.mark.slow
 def test_the_flax_example_learns_alike_on_both_sides():
     example = Path(__file__).parents[2] / "examples" / "train_flax.py"
     command = [sys.executable, example, "--steps=10", "--batch=2", "--size=16"]

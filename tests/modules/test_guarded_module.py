@@ -14,7 +14,13 @@ from convgen.compiler.toolchain import host
 CASE = Case((3, 72, 300), (64, 72, 3), padding=1)
 
 
-@pytest.mark.parametrize("isa", [isa.name for isa in host.runnable_isas()[1:]])
+@pytest.mark.parametrize(
+    "isa",
+    [
+        pytest.param(isa.name, marks=[pytest.mark.slow] * (n > 0))
+        for n, isa in enumerate(host.runnable_isas()[1:])
+    ],
+)
 def test_a_module_keeps_the_promises_on_rough_data(isa, tmp_path, monkeypatch):
     flags = f"--name guarded_{isa} --dims 1 --dtype float32 --no-transposed --isa {isa}"
     subprocess.run(

@@ -56,7 +56,9 @@ def empty_environment(folder):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-@pytest.mark.parametrize("kind", ["wheel", "git", "editable"])
+@pytest.mark.parametrize(
+    "kind", ["wheel", *(pytest.param(n, marks=pytest.mark.slow) for n in ("git", "editable"))]
+)
 def test_build_and_the_facade_work(checkout, tmp_path, kind):
     bin = empty_environment(tmp_path / "venv")
     if kind == "wheel":

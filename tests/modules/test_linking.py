@@ -78,6 +78,7 @@ def test_two_static_libraries_in_one_program(project):
 
 
 @needs_cmake
+@pytest.mark.slow
 def test_two_targets_in_a_cxx_project(project):
     assert with_cmake(project, ("threaded", "serial"), "CXX") == "ran 1 2\n" * 2
     assert "GOMP_parallel" in run("nm", "build/generated/threaded/libthreaded.a", cwd=project)

@@ -8,7 +8,9 @@ from convgen import Conv
 
 pytestmark = [
     pytest.mark.parametrize("seed", range(6)),
-    pytest.mark.parametrize("dims", [4, 5, 6]),
+    pytest.mark.parametrize(
+        "dims", [4, *(pytest.param(n, marks=pytest.mark.slow) for n in (5, 6))]
+    ),
 ]
 
 

@@ -126,6 +126,7 @@ def test_vmap_of_gradients_equals_a_loop(name, axes, agree):
     agree(func.vmap(gradients, axes)(*stacked), expected)
 
 
+@pytest.mark.slow
 def test_six_axes():
     x, w = leaves((1, 2, *[2] * 6), (2, 1, *[2, 1] * 3))
     assert gradcheck(lambda x, w: conv(x, w, padding="same", groups=2), (x, w), fast_mode=True)

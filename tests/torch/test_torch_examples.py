@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 #: Each rank checks DDP's averaged gradients against stock PyTorch's on the whole batch.
@@ -42,6 +44,7 @@ def run(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_two_ranks_start_together_on_an_empty_cache(tmp_path):
     environment = on_loopback() | {"CONVGEN_CACHE_DIR": str(tmp_path / "cache")}
     ranks = [
@@ -64,6 +67,7 @@ def test_two_ranks_start_together_on_an_empty_cache(tmp_path):
     assert "compiling" in "".join(errors)
 
 
+@pytest.mark.slow
 def test_training_under_torchrun():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
