@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate
 
+import numpy as np
+
 from convgen.network.refusals import MAX_TAPS, Unsupported, require
 from convgen.runtime import relations
 
@@ -114,6 +116,13 @@ def nearest(size: int, places: Sequence[Fraction], mode: str) -> Taps:
     }
     require(mode in rules, f"its nearest_mode is none of {', '.join(rules)}")
     return picked(size, (min(max(rules[mode](place), 0), size - 1) for place in places))
+
+
+def floored(size: int, count: int, scale: Fraction) -> Taps:
+    """PyTorch's `"nearest"`. Its float32 rounding decides the positions that fall on a border."""
+    _limit(count)
+    places = np.arange(count, dtype=np.float32) * np.float32(1 / scale)
+    return picked(size, (min(int(place), size - 1) for place in places))
 
 
 def interpolated(

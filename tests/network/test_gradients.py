@@ -71,6 +71,13 @@ def test_random_graphs(first, request, tmp_path):
     check(*built(graphs, [graph.example for graph in graphs], tmp_path, isa=isa))
 
 
+def test_nearest_positions_that_fall_on_a_border(tmp_path):
+    members = [nn.Upsample(scale_factor=scale) for scale in (1 / 3, 0.2, 1.1)]
+    members += [nn.Upsample((22, 46))]
+    examples = [torch.randn(BATCH, 2, 26, 14) for _ in members]
+    check(*built(members, examples, tmp_path))
+
+
 def test_long_sums_about_a_large_mean(tmp_path):
     """Many blocks, a short last one, and a variance that a sum of squares would lose."""
     torch.manual_seed(0)

@@ -69,6 +69,12 @@ def _pad(call: Call) -> Value:
     return result
 
 
+def _meant(scale: float) -> Fraction:
+    """The simple fraction, such as 1/3, that was rounded to this float32, if there is one."""
+    simple = Fraction(scale).limit_denominator(1000)
+    return simple if np.float32(simple) == scale else Fraction(scale)
+
+
 def _resized(call: Call, sizes: list[int]) -> list[tuple[int, Fraction]]:
     """Each axis's new size, and the scale that its positions are mapped by."""
     scales, counts = call.setting(2, "scales"), call.setting(3, "sizes")
@@ -77,7 +83,7 @@ def _resized(call: Call, sizes: list[int]) -> list[tuple[int, Fraction]]:
     require(all(0 < value < math.inf for value in given), f"it resizes by {given}")
     if scales:
         counts = [int(np.float32(scale) * size) for scale, size in zip(scales, sizes, strict=True)]
-        return list(zip(counts, map(Fraction, scales), strict=True))
+        return list(zip(counts, map(_meant, scales), strict=True))
     ratios = list(map(Fraction, counts or [], sizes))
     policy = call.get("keep_aspect_ratio_policy", "stretch")
     if policy != "stretch":
@@ -95,6 +101,9 @@ def _resize(call: Call) -> Value:
     sizes = [source.shape[axis] for axis in axes]
     for axis, size, (count, scale) in zip(axes, sizes, _resized(call, sizes), strict=True):
         if scale == 1 or (count == size and rule == "align_corners"):
+            continue
+        if (mode, rule, call["nearest_mode"]) == ("nearest", "asymmetric", "floor"):
+            by_axis[axis] = taps.floored(size, count, scale)
             continue
         places = taps.centres(size, count, scale, rule)
         if mode == "nearest":
