@@ -122,6 +122,27 @@ def test_the_sizes_whose_skip_connections_agree(tmp_path):
     assert "8, plus any multiple of 8" in run(path).output
 
 
+def test_a_branch_that_is_padded_to_fit(tmp_path):
+    def level(x, f):
+        gap = x.shape[2] - (y := f(x)).shape[2]
+        return x + functional.pad(y, [gap // 2, gap - gap // 2])
+
+    network = Lambda(level, nn.Sequential(nn.MaxPool1d(4), nn.ConvTranspose1d(1, 1, 4, 4)))
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {2: "size"}}}
+    path = export(network, [torch.zeros(1, 1, 19)], tmp_path / "net.onnx", **options)
+    found = answer(path, "--input-size", 26)
+    assert found["values"]["output_size"] == [26]
+    assert all(holds(found["sizes_that_run"][0], n) for n in range(4, 50))
+
+
+@pytest.mark.parametrize(("down", "size"), [(2, 30), (2, 31), (8, 33), (1, 12)])
+def test_a_branch_that_is_resized_to_fit(down, size, tmp_path):
+    layer = nn.Conv1d(1, 1, 5, down, 2 * (down > 1))
+    network = residual(shortcut=nn.Sequential(layer, nn.Upsample(size)))
+    found = answer(export(network, [torch.zeros(1, 1, size)], tmp_path / "net.onnx"))["values"]
+    assert found["receptive_field"] == [max(5, down + 2)]
+
+
 @pytest.mark.parametrize("make", NETWORKS, ids=lambda make: make.__name__)
 def test_real_blocks_at_another_size(make, tmp_path):
     network, shape = make(), NETWORKS[make]

@@ -148,7 +148,9 @@ class _Follower:
             if node.operator == "Cast":
                 whole = node.attributes["to"] not in (1, 11)
                 return [
-                    np.asarray(np.frompyfunc(_truncated, 1, 1)(given[0]) if whole else given[0])
+                    np.asarray(
+                        np.frompyfunc(_truncated, 1, 1)(_exact(given[0])) if whole else given[0]
+                    )
                 ]
             if function := _ARITHMETIC.get(node.operator):
                 each = np.frompyfunc(function, len(given), 1)
@@ -297,10 +299,17 @@ class _Follower:
                 if scales:
                     scale = Fraction(scales[i].p, scales[i].q)
                 elif size.is_number:
-                    scale = Fraction(int(size), self.number(track.size, track))
+                    scale = _enlargement(int(size), self.number(track.size, track), track.stride)
                 else:
                     scale = _slope(size) * track.stride
                 axes[axis] = tracks.resized(track, size, scale, reach)
+
+
+def _enlargement(size: int, source: int, stride: Fraction) -> Fraction:
+    """The scale from `source` to `size`, which is whole where it undoes a stride that rounded."""
+    ratio = Fraction(size, source)
+    undone = [n for n in sympy.divisors(stride.numerator) if abs(size - n * source) < n]
+    return Fraction(min(undone, key=lambda n: abs(n - ratio), default=ratio))
 
 
 def _slope(size: sympy.Expr) -> Fraction:

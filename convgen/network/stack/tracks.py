@@ -145,7 +145,12 @@ def joined(tracks: Sequence[Track]) -> Track:
     alike = [track for track in tracks if track.stride == tracks[0].stride]
     positions = np.arange(_limited(math.lcm(*(len(track.first) for track in alike))))
     firsts, lasts = zip(*(track.reach(positions, positions) for track in alike), strict=True)
-    return replace(tracks[0], first=np.min(firsts, 0), last=np.max(lasts, 0))
+    first, last = np.min(firsts, 0), np.max(lasts, 0)
+    # A branch that was resized to fit drifts against the others, so only its width is known.
+    near = (track for track in tracks if 1 / 2 < track.stride / tracks[0].stride < 2)
+    width = max((track.field for track in near if track not in alike), default=0)
+    missing = np.maximum(width - (last - first + 1), 0)
+    return replace(tracks[0], first=first - missing // 2, last=last + missing - missing // 2)
 
 
 @cache
