@@ -38,6 +38,9 @@ _VIEWS = frozenset(
 #: The other inputs of these are settings.
 _FIRST_ONLY = _VIEWS | {"Clip", "Pad", "Pow", "Resize", "Dropout", "Tile"}
 
+#: The last two are the length of a weight under PyTorch's weight normalisation.
+_WEIGHT_NAMES = ("weight", "bias", "gamma", "beta", "alpha", "scale", "weight_g", "original0")
+
 _STATISTIC = re.compile(r"running_(mean|var)$")
 _EXPORTERS_NAME = re.compile(r"val_\d+|onnx::\w+")
 
@@ -53,7 +56,6 @@ class Roles:
 
     parameters: tuple[str, ...]
     statistics: tuple[str, ...]
-    scalars: tuple[str, ...]  # used as scales or biases, but taken for constants
     varying: frozenset[str]
 
 
@@ -104,18 +106,16 @@ def roles(model: Model) -> Roles:
     parameters = tuple(
         name
         for name, array in floats.items()
-        if name in reached and name not in statistics
+        if name in reached and name not in statistics and model.precomputed.get(name, True)
         if array.size > 1 or (array.ndim > 0 and (reached[name] or _is_named_weight(name)))
     )
     kept = tuple(name for name in floats if name in statistics)
-    others = reached.keys() - {*parameters, *kept}
-    scalars = tuple(name for name in floats if name in others)
     varying = frozenset(_dependents(model, {*data, *parameters, *kept}))
-    return Roles(parameters, kept, scalars, varying)
+    return Roles(parameters, kept, varying)
 
 
 def _is_named_weight(name: str) -> bool:
-    return name.rpartition(".")[2] in ("weight", "bias", "gamma", "beta", "alpha", "scale")
+    return name.rpartition(".")[2] in _WEIGHT_NAMES
 
 
 def _origin(name: str, makers: dict[str, Node]) -> str:
@@ -140,10 +140,11 @@ def _is_filler(node: Node, model: Model, makers: dict[str, Node]) -> bool:
 def warnings(model: Model, found: Roles) -> Iterator[str]:
     """What would make training differ from PyTorch's, or loading the result back go wrong."""
     makers = {name: node for node in model.nodes for name in node.outputs if name}
+    data = _dependents(model, {entry.name for entry in model.inputs})
     uses = Counter(
         _origin(name, makers)
         for node in model.nodes
-        if node.operator != "Identity"
+        if data.intersection(node.outputs) or node.operator in _VIEWS - {"Identity"}
         for name in set(value_inputs(node))
     )
     kept = (*found.parameters, *found.statistics)
@@ -152,12 +153,18 @@ def warnings(model: Model, found: Roles) -> Iterator[str]:
             f"Several nodes share {_listed(shared)}, and so train one value. An export for "
             "inference ties initializers that merely happen to be equal."
         )
-    if renamed := [name for name in found.parameters if _EXPORTERS_NAME.fullmatch(name)]:
+    renamed = [
+        name
+        for name in found.parameters
+        if name in model.precomputed or _EXPORTERS_NAME.fullmatch(name)
+    ]
+    if renamed:
         yield f"The exporter renamed {_listed(renamed)}, so PyTorch cannot load that back by name."
-    if scalars := [name for name in found.scalars if "." in name or _is_named_weight(name)]:
+    if constants := _doubtful_constants(model, found):
         yield (
-            f"A single number is taken for a constant, so {_listed(scalars)} will not be trained. "
-            "One with an axis and the name weight, bias, scale, alpha, beta or gamma is."
+            f"{_listed(constants)} will not be trained. Weights, biases, scales and slopes are, "
+            "but a single number needs an axis and the name weight, bias, scale, alpha, beta or "
+            "gamma."
         )
     folded = [
         node.inputs[1]
@@ -172,6 +179,23 @@ def warnings(model: Model, found: Roles) -> Iterator[str]:
         )
     if shared or renamed or folded:
         yield f"This keeps a model as it trains: {EXPORT_CALL}"
+
+
+def _doubtful_constants(model: Model, found: Roles) -> list[str]:
+    """Those that may well have been parameters in the model that was exported."""
+    operands = {
+        name
+        for node in model.nodes
+        for name in value_inputs(node)[: 1 if node.operator in _FIRST_ONLY - {"Pow"} else None]
+    }
+    operands -= {*found.parameters, *found.statistics}
+
+    def is_own(name: str) -> bool:
+        is_named = model.initializers[name].ndim > 0 or "." in name or _is_named_weight(name)
+        return model.precomputed.get(name, is_named and not _EXPORTERS_NAME.fullmatch(name))
+
+    floats = (name for name, array in model.initializers.items() if array.dtype == np.float32)
+    return [name for name in floats if name in operands and is_own(name)]
 
 
 def _looks_folded(weight: str, bias: str) -> bool:

@@ -6,6 +6,7 @@ import graphlib
 import heapq
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,13 +54,18 @@ class Input:
 
 @dataclass(frozen=True)
 class Model:
-    """The nodes that lead to an output, each after those that it reads."""
+    """The nodes that lead to an output, each after those that it reads.
+
+    `precomputed` has the initializers that PyTorch's default exporter says it worked out, and for
+    each whether a parameter went into it.
+    """
 
     opset: int
     inputs: tuple[Input, ...]
     outputs: tuple[str, ...]
     initializers: Mapping[str, NDArray[Any]]
     nodes: tuple[Node, ...]
+    precomputed: Mapping[str, bool]
 
 
 def read(path: Path) -> Model:
@@ -99,7 +105,18 @@ def _read(path: Path) -> Model:
         _require_float(entry, "output")
     outputs = tuple(entry.name for entry in graph.output)
     nodes = [node(proto, i, opset) for i, proto in enumerate(_leading_to(graph.node, outputs))]
-    return Model(opset, inputs, outputs, initializers, tuple(nodes))
+    return Model(opset, inputs, outputs, initializers, tuple(nodes), _precomputed(graph))
+
+
+def _precomputed(graph: onnx.GraphProto) -> dict[str, bool]:
+    notes = (note.value for note in graph.metadata_props if isinstance(note.value, str))
+    parameters = set(re.findall(r"PARAMETER target='([^'\n]*)'", "\n".join(notes)))
+    return {
+        entry.name: not parameters.isdisjoint(note.value.split("'"))
+        for entry in graph.value_info
+        for note in entry.metadata_props
+        if parameters and isinstance(note.value, str) and str(note.key).endswith("folded_from")
+    }
 
 
 def _parsed(path: Path) -> onnx.ModelProto:

@@ -10,6 +10,7 @@ from network_support import build, compare, disturbed, export, graph, program
 from onnx.helper import make_node
 from small_networks import NETWORKS, Lambda, normed
 from torch import nn
+from torch.nn.utils.parametrizations import weight_norm
 from typer.testing import CliRunner
 
 from convgen.cli import app
@@ -144,7 +145,31 @@ def test_what_an_export_for_inference_changes_is_pointed_out(tmp_path):
     layer, twins = normed(3, 4, 3), nn.Sequential(nn.BatchNorm2d(3), nn.BatchNorm2d(3))
     assert "share" in warnings(twins, training=False)
     assert "looks folded" in warnings(layer, training=False, do_constant_folding=True)
-    assert not warnings(layer) + warnings(twins)
+    assert not warnings(layer) + warnings(twins) + warnings(weight_norm(nn.Conv2d(3, 1, 1)))
+
+
+def test_weight_normalisation_of_one_channel_is_trained(tmp_path):
+    network = weight_norm(nn.Conv1d(3, 1, 3))
+    state = program(export(network, [torch.zeros(2, 3, 9)], tmp_path / "net.onnx")).state
+    assert {weight.name for weight in state.weights} == dict(network.named_parameters()).keys()
+
+
+def test_parameters_that_are_not_trained_are_pointed_out(tmp_path):
+    parts = (nn.Parameter(torch.rand(shape)) for shape in ((2, 1), (3,), (1,)))
+    network = Lambda(lambda x, token, by, power: torch.cat([token, x / by], 1) ** power, *parts)
+    warning = program(export(network, [torch.ones(2, 3)], tmp_path / "net.onnx")).warnings[0]
+    assert "'part0', 'part1', 'part2' will not be trained" in warning
+
+
+@pytest.mark.slow
+def test_what_the_default_exporter_works_out(tmp_path):
+    plain = nn.GroupNorm(2, 4, affine=False), nn.LayerNorm(5, elementwise_affine=False)
+    network = nn.Sequential(weight_norm(nn.Conv1d(3, 4, 1, bias=False)), *plain).eval()
+    torch.onnx.export(network, (torch.ones(2, 3, 5),), path := tmp_path / "net.onnx", verbose=False)
+    compiled = program(path)
+    (weight,) = compiled.state.weights
+    assert weight.shape == (4, 3, 1)
+    assert f"renamed '{weight.name}'" in compiled.warnings[0]
 
 
 @pytest.mark.slow
