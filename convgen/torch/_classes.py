@@ -52,16 +52,25 @@ def register_fusers(general: Any) -> None:
     """Let `torch.ao.quantization.fuse_modules` fold batch normalisation into these layers."""
     table: dict[Any, Any] = fuser_method_mappings._DEFAULT_OP_LIST_TO_FUSER_METHOD
     for stock in STOCK:
+        table[recognised(general, stock), nn.ReLU] = _chain
         for norm in _NORMS:
             table[recognised(general, stock), norm] = _fuse
             table[recognised(general, stock), norm, nn.ReLU] = _fuse
 
 
+def _chain(is_qat: bool, layer: nn.Module, *after: nn.Module) -> nn.Module:
+    _refuse_qat(is_qat)
+    return nn.Sequential(layer, *after).train(layer.training) if after else layer
+
+
 def _fuse(is_qat: bool, layer: Any, norm: Any, *after: nn.Module) -> nn.Module:
+    _refuse_qat(is_qat)
+    return _chain(is_qat, _exchanged(fusion.fuse_conv_bn_eval(_exchanged(layer), norm)), *after)
+
+
+def _refuse_qat(is_qat: bool) -> None:
     if is_qat:
         raise NotImplementedError("convgen.torch.Conv has no quantisation-aware form to fuse into")
-    fused = fusion.fuse_conv_bn_eval(_exchanged(layer), norm)
-    return nn.Sequential(_exchanged(fused), *after).eval() if after else _exchanged(fused)
 
 
 def _exchanged(layer: Any) -> Any:

@@ -161,6 +161,14 @@ def test_batch_normalisation_folds(transposed, groups, bias, agree):
         agree(fusion.fuse_conv_bn_eval(layer, norm, transposed)(x), model[:2](x))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_relu_alone_is_fused(agree):
+    model, x = nn.Sequential(twins(False)[0], nn.ReLU()).eval(), images()
+    fused = fuse_modules(model, [["0", "1"]])
+    assert isinstance(fused[1], nn.Identity)
+    agree(fused(x), model(x))
+
+
 @both_kinds
 def test_flops_are_counted_as_torch_nn_s(transposed):
     def count(layer, backward):
