@@ -135,14 +135,14 @@ def _distinct(plans: Sequence[Plan]) -> Iterator[Plan]:
 
 def _workspace(by_isa: Iterable[Sequence[Plan]]) -> Workspace:
     lists = [list(it) for plans in by_isa for _, it in groupby(plans, lambda plan: plan.asked[:-1])]
-    alone = [step for plans in lists for step in plans[0].steps]
+    first = [step for plans in lists for step in plans[0].steps]
     steps = [step for it in lists for plan in it if plan.asked.threads > 1 for step in plan.steps]
-    return Workspace(
-        max((it["shared"] + it["per_thread"] for it in alone), default=0),
-        max((it["shared"] for it in steps), default=0),
-        max((it["per_thread"] for it in steps), default=0),
-        max((it["schedule"]["threads"] for it in steps), default=1),
-    )
+    alone = max((it["shared"] + it["per_thread"] for it in first), default=0)
+    shared = max((it["shared"] for it in steps), default=0)
+    per_thread = max((it["per_thread"] for it in steps), default=0)
+    most_threads = max((it["schedule"]["threads"] for it in steps), default=1)
+    # A call that asks for several threads may get one, as without OpenMP, and then takes that plan.
+    return Workspace(alone, max(shared, alone - 2 * per_thread), per_thread, most_threads)
 
 
 def _unit(spec: Spec, rehearsal: Rehearsal, plans: Sequence[Plan]) -> str:
