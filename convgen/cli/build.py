@@ -201,9 +201,10 @@ def _known_layers(
 def _name_of(file: str, prefix: str) -> str:
     """A module's default name: the file's stem, made into an identifier."""
     from convgen.compiler.emit.layers import identifier
+    from convgen.compiler.modules import objection
 
     name = identifier(Path(file).stem)
-    return name if name[:1].isalpha() else f"{prefix}_{name}".rstrip("_")
+    return f"{prefix}_{name}"[:64].rstrip("_") if objection(name) else name
 
 
 def _check_target(target: str, algorithm: str, **flags: object) -> None:

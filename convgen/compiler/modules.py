@@ -113,7 +113,8 @@ def install(
 
 def destination(name: str, out: Path) -> Path:
     """The absolute folder of a module. Raises `ValueError` unless we may write one there."""
-    _check_name(name)
+    if reason := objection(name):
+        raise ValueError(f"--name is {name!r}, but {reason}; a name such as my_conv works")
     out = Path(os.path.realpath(out))
     nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
     if not nearest.is_dir():
@@ -129,21 +130,20 @@ def destination(name: str, out: Path) -> Path:
     return folder
 
 
-def _check_name(name: str) -> None:
+def objection(name: str) -> str | None:
+    """Why a module cannot have this name, if it cannot."""
     if not _NAME.fullmatch(name):
-        reason = (
+        return (
             "it must be up to 64 ASCII letters, digits and underscores, "
             "start with a letter and not end with an underscore"
         )
-    elif keyword.iskeyword(name):
-        reason = "that is a Python keyword"
-    elif name in sys.stdlib_module_names or name in _PACKAGES:
-        reason = "it would hide the Python module of that name"
-    elif name.lower() in _C_NAMES:
-        reason = "it would collide with a C header, library or function"
-    else:
-        return
-    raise ValueError(f"--name is {name!r}, but {reason}; a name such as my_conv works")
+    if keyword.iskeyword(name):
+        return "that is a Python keyword"
+    if name in sys.stdlib_module_names or name in _PACKAGES:
+        return "it would hide the Python module of that name"
+    if name.lower() in _C_NAMES:
+        return "it would collide with a C header, library or function"
+    return None
 
 
 def _generated_files(folder: Path) -> frozenset[str] | None:

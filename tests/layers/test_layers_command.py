@@ -122,6 +122,22 @@ def test_a_c_program_needs_no_flag_and_meets_no_warning(folder, tmp_path):
     assert printed.startswith("0 12 ") and "overlaps an operand" in printed
 
 
+def test_a_workspace_for_several_threads_suits_a_call_that_gets_one(tmp_path):
+    entry = {"name": "a", "input": [64, 6, 14, 14], "weight": [16, 6, 5, 5]}
+    result = run(tmp_path, [entry], "--grad", "forward", "--isa", "avx512", "--source-only")
+    assert result.exit_code == 0, result.output
+    size = "DOWN_1_A_FORWARD_F32_WORKSPACE"
+    checks = [f'_Static_assert({size}({n}) >= {size}(1), "{n}");' for n in (0, 2, 3, 100)]
+    (tmp_path / "sizes.c").write_text("\n".join(['#include "down_1/down_1.h"', *checks]))
+    subprocess.run([*cc.find(), "-c", "sizes.c"], cwd=tmp_path, check=True)
+
+
+def test_a_stem_that_cannot_be_a_name_gets_a_prefix(tmp_path):
+    flags = ("--grad", "bias", "--isa", "portable", "--source-only")
+    result = run(tmp_path, [ENTRY], *flags, file="random.json")
+    assert "from layers_random import layers" in result.output
+
+
 @pytest.mark.parametrize(
     "names, flags, message",
     [
