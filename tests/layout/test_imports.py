@@ -15,7 +15,7 @@ LAYERS = (
     "compiler.modules compiler.on_demand",
     "network",
     "inspection",
-    "api",
+    "api explain",
     "grad",
     "__init__",
     "torch jax",
