@@ -32,13 +32,13 @@ class Pass:
 _lock = threading.Lock()
 _added: dict[int, tuple[str, _handler.Counter]] = {}
 
-#: Why the kernels of a rank and a dtype did not build, so that no other layer tries again.
-_unbuildable: dict[tuple[int, str], str] = {}
+#: Why the kernels of a rank and a dtype, or their forced FFT, did not build. No layer tries again.
+_unbuildable: dict[tuple[int, str, bool], str] = {}
 
 
 def find(reading: Reading, dtype: str, algorithm: str) -> Pass:
     """The pass for a reading. Raises if no kernel can run it."""
-    kind, run = (reading.convolution.dims, dtype), reading.as_run
+    kind, run = (reading.convolution.dims, dtype, algorithm == "fft"), reading.as_run
     if kind in _unbuildable:
         raise ToolchainError(_unbuildable[kind])
     try:

@@ -14,7 +14,9 @@ import pytest
 from jax import lax
 
 import convgen.jax
-from convgen.jax import _internals, _passes
+from convgen.compiler.on_demand import OnDemand
+from convgen.compiler.toolchain.tools import ToolchainError
+from convgen.jax import _internals, _passes, _report
 
 X = np.random.default_rng(0).standard_normal((2, 3, 9, 9), np.float32)
 W = np.random.default_rng(1).standard_normal((4, 3, 3, 3), np.float32)
@@ -170,6 +172,21 @@ def test_without_a_compiler_xla_runs_everything(tmp_path):
     """
     done = run_script(script, CONVGEN_CACHE_DIR=str(tmp_path), CC=str(tmp_path / "no-compiler"))
     assert done.stderr.count("falls back to XLA") == 1 and "no-compiler" in done.stderr
+
+
+def test_a_missing_fft_does_not_stop_the_other_algorithms(monkeypatch):
+    def refuse(*_):
+        raise ToolchainError("no compiler")
+
+    monkeypatch.setattr(OnDemand, "_with_fft", refuse)
+    monkeypatch.setattr(_passes, "_unbuildable", {})
+    monkeypatch.setattr(_report, "warn_once", lambda *_: None)
+    x = np.ones((1, 1, 5, 13), np.float32)
+    for algorithm in ("fft", "auto"):
+        convgen.jax.report(clear=True)
+        with convgen.jax.enabled(algorithm):
+            assert lax.conv(x, x, (1, 1), "VALID") == 65
+        assert bool(convgen.jax.report().fallbacks) == (algorithm == "fft")
 
 
 def test_jaxs_persistent_cache_serves_another_process(tmp_path):
