@@ -54,4 +54,4 @@ def _table_without(text: str, functions: set[str]) -> str:
     entries = re.sub(r"\w+", lambda word: "NULL" if word[0] in functions else word[0], entries)
     entries = re.sub(r"\[\d+\] = NULL(?:, )?", "", entries)
     entries = re.sub(r" *(?:\[\d+\])+ = \{[NUL, ]*\},\n", "", entries).replace(", }", "}")
-    return head + brace + (entries if re.search(r"\w", entries) else "{NULL}};\n")
+    return head + brace + (entries if re.search(r"\w", entries) else "0};\n")
