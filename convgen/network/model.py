@@ -82,15 +82,15 @@ def _read(path: Path) -> Model:
         raise ValueError(f"it has {len(proto.graph.node)} nodes, and the limit is {MAX_NODES}")
     if proto.graph.sparse_initializer:
         raise ValueError("it has sparse initializers; save them as dense ones")
-    for tensor in _tensors(proto.graph):
-        _load_external(tensor, path.parent)
     _sort(proto.graph)
     if proto.functions:
         from onnx import inliner
 
-        proto = _converted("inline its functions", inliner.inline_local_functions, proto)
-        if len(proto.graph.node) > MAX_NODES:
+        if _inlined_count(proto) > MAX_NODES:
             raise ValueError(f"its functions hold more nodes than the limit of {MAX_NODES}")
+        proto = _converted("inline its functions", inliner.inline_local_functions, proto)
+    for tensor in _tensors(proto.graph):
+        _load_external(tensor, path.parent)
     opset = _opset(proto)
     if opset < OLDEST_OPSET:
         what = f"bring it from opset {opset} to {OLDEST_OPSET}"
@@ -166,6 +166,25 @@ def _converted(what: str, convert: Any, *arguments: object) -> onnx.ModelProto:
 
 def _subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (attribute.g for attribute in proto.attribute if attribute.HasField("g"))
+
+
+def _inlined_count(proto: onnx.ModelProto) -> int:
+    """How many nodes it would have with each function written out."""
+
+    def calls(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[str, str, str]]:
+        for entry in nodes:
+            yield entry.domain, entry.op_type, entry.overload
+            for graph in _subgraphs(entry):
+                yield from calls(graph.node)
+
+    bodies = {(f.domain, f.name, f.overload): list(calls(f.node)) for f in proto.functions}
+    counts: dict[tuple[str, str, str], int] = {}
+    try:
+        for key in graphlib.TopologicalSorter(bodies).static_order():
+            counts[key] = max(1, sum(counts[inner] for inner in bodies.get(key, ())))
+    except graphlib.CycleError:
+        raise ValueError("its functions call each other in a cycle") from None
+    return sum(counts.get(key, 1) for key in calls(proto.graph.node))
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

@@ -100,6 +100,28 @@ def test_weights_beside_the_file(tmp_path):
         assert "outside the model's folder" in refusal(path)
 
 
+def test_functions(tmp_path):
+    def nested(depth, body):
+        opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid("own", 1)]
+        proto = onnx.load(graph(path, [make_node(f"F{depth}", ["x"], ["y"], domain="own")], X))
+        proto.opset_import.append(opsets[1])
+        for name in (f"F{level}" for level in range(depth + 1)):
+            proto.functions.append(onnx.helper.make_function("own", name, "x", "y", body, opsets))
+            body = [make_node(name, [a], [b], domain="own") for a, b in ("xa", "ay")]
+        path.write_bytes(proto.SerializeToString())
+        return path
+
+    path, outside = tmp_path / "net.onnx", onnx.numpy_helper.from_array(W)
+    onnx.external_data_helper.set_external_data(outside, "w.bin")
+    outside.ClearField("raw_data")
+    W.tofile(tmp_path / "w.bin")
+    nodes = model.read(nested(2, [make_node("Constant", [], ["w"], value=outside), *SCALED])).nodes
+    assert len(nodes) == 8
+    assert np.array_equal(nodes[0].attributes["value"], W)
+    assert f"limit of {MAX_NODES}" in refusal(nested(40, RELU))
+    assert "cycle" in refusal(nested(1, [make_node("F1", ["x"], ["y"], domain="own")]))
+
+
 def test_names_stay_text(tmp_path):
     odd = 'a"*/ \\\n??/ {{ x }} ../é'
     nodes = [make_node("Mul", [f"in{odd}", odd], [f"out{odd}"], odd)]
