@@ -1,6 +1,7 @@
 """One small classifier, built by the command, trained and saved as a user would."""
 
 import copy
+import os
 import pickle
 import shutil
 import subprocess
@@ -176,6 +177,9 @@ def test_files_that_are_refused_change_nothing(module, tmp_path):
     with pytest.raises(ValueError, match="not a saved network"):
         net.save(path)
     assert path.read_bytes() == b"my notes"
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(ValueError, match="not a saved network"):
+        net.save(pipe)
     with pytest.raises(FileNotFoundError):
         net.save(tmp_path / "nowhere" / "net.state")
     with pytest.raises(IsADirectoryError):
