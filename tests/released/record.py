@@ -146,6 +146,11 @@ def _record_saved_objects():
             if not name.endswith(".debug_pkl"):  # which holds this machine's paths
                 kept.writestr(name, whole.read(name))
 
+    torch.manual_seed(0)
+    layer = convgen.torch.Conv(2, 3, (2,), transposed=True)
+    torch.nn.utils.parametrizations.spectral_norm(layer).eval()
+    torch.save((layer.state_dict(), layer.weight.detach()), FILES / "normalised.pt")
+
 
 if __name__ == "__main__":
     for describe in (signatures, flags, layers, candidates):

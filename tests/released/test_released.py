@@ -83,6 +83,13 @@ def test_saved_torch_modules_run_and_train(file):
     assert layer.weight.grad.tolist() == conv.grad_weight(x, w.shape, y.detach().numpy()).tolist()
 
 
+def test_a_checkpoint_that_was_normalised_over_the_first_axis_loads_with_that_axis():
+    state, weight = torch.load(FILES / "normalised.pt")
+    layer = convgen.torch.Conv(2, 3, (2,), transposed=True)
+    torch.nn.utils.parametrizations.spectral_norm(layer, dim=0).eval().load_state_dict(state)
+    torch.testing.assert_close(layer.weight, weight)
+
+
 @pytest.fixture(scope="module")
 def manifest():
     return json.loads((FILES / "manifest.json").read_text())
