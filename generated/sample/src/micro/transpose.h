@@ -52,6 +52,8 @@ INLINE void load_blocks_of(block_row *r, int64_t count, int wide)
         block[2] = read_vector(bytes_on(rows0, 2 * bytes)); block[3] = read_vector(bytes_on(rows0, thrice));
         block[4] = read_vector(rows4); block[5] = read_vector(bytes_on(rows4, bytes));
         block[6] = read_vector(bytes_on(rows4, 2 * bytes)); block[7] = read_vector(bytes_on(rows4, thrice));
+        will_write(buffer + offsets[0]); will_write(buffer + offsets[1]); will_write(buffer + offsets[2]); will_write(buffer + offsets[3]);
+        will_write(buffer + offsets[4]); will_write(buffer + offsets[5]); will_write(buffer + offsets[6]); will_write(buffer + offsets[7]);
         transpose(block);
         store(buffer + offsets[0], block[0]); store(buffer + offsets[1], block[1]);
         store(buffer + offsets[2], block[2]); store(buffer + offsets[3], block[3]);
@@ -85,6 +87,8 @@ INLINE void store_blocks_of(block_row *r, int64_t count, int wide)
         block[2] = load(buffer + offsets[2]); block[3] = load(buffer + offsets[3]);
         block[4] = load(buffer + offsets[4]); block[5] = load(buffer + offsets[5]);
         block[6] = load(buffer + offsets[6]); block[7] = load(buffer + offsets[7]);
+        will_write(rows0.at); will_write(bytes_on(rows0, bytes).at); will_write(bytes_on(rows0, 2 * bytes).at); will_write(bytes_on(rows0, thrice).at);
+        will_write(rows4.at); will_write(bytes_on(rows4, bytes).at); will_write(bytes_on(rows4, 2 * bytes).at); will_write(bytes_on(rows4, thrice).at);
         transpose(block);
         write_vector(rows0, block[0]); write_vector(bytes_on(rows0, bytes), block[1]);
         write_vector(bytes_on(rows0, 2 * bytes), block[2]); write_vector(bytes_on(rows0, thrice), block[3]);
@@ -114,7 +118,7 @@ INLINE void load_columns(block_row r, int columns)
 #pragma GCC unroll 16
     for (int j = 0; j < LANES - 1; j++)
         if (j < columns)
-            store(r.buffer + r.offsets[j], block[j]);
+            will_write(r.buffer + r.offsets[j]), store(r.buffer + r.offsets[j], block[j]);
 }
 
 INLINE void store_columns(block_row r, int columns)
@@ -126,7 +130,7 @@ INLINE void store_columns(block_row r, int columns)
     transpose(block);
 #pragma GCC unroll 16
     for (int i = 0; i < LANES; i++)
-        write_some(advance(r.array, i * r.stride), block[i], columns);
+        will_write(advance(r.array, i * r.stride).at), write_some(advance(r.array, i * r.stride), block[i], columns);
 }
 
 /* Rows of a few elements that follow each other without a gap are dealt into columns by far fewer shuffles. */
@@ -139,6 +143,7 @@ static void load_rows_of_2(place array, real *buffer, const int64_t *offsets, in
 {
     for (; count > 0; count--, buffer += LANES, array = advance(array, 2 * LANES)) {
         const vec v0 = read_vector(advance(array, 0 * LANES)), v1 = read_vector(advance(array, 1 * LANES));
+        will_write(buffer + offsets[0]); will_write(buffer + offsets[1]);
         store(buffer + offsets[0], SHUFFLE(v0, v1, 0, 2, 4, 6, 8, 10, 12, 14));
         store(buffer + offsets[1], SHUFFLE(v0, v1, 1, 3, 5, 7, 9, 11, 13, 15));
     }
@@ -157,6 +162,7 @@ static void load_rows_of_3(place array, real *buffer, const int64_t *offsets, in
 {
     for (; count > 0; count--, buffer += LANES, array = advance(array, 3 * LANES)) {
         const vec v0 = read_vector(advance(array, 0 * LANES)), v1 = read_vector(advance(array, 1 * LANES)), v2 = read_vector(advance(array, 2 * LANES));
+        will_write(buffer + offsets[0]); will_write(buffer + offsets[1]); will_write(buffer + offsets[2]);
         store(buffer + offsets[0], SHUFFLE(SHUFFLE(v0, v1, 0, 3, 6, 9, 12, 15, 0, 0), v2, 0, 1, 2, 3, 4, 5, 10, 13));
         store(buffer + offsets[1], SHUFFLE(SHUFFLE(v0, v1, 1, 4, 7, 10, 13, 0, 0, 0), v2, 0, 1, 2, 3, 4, 8, 11, 14));
         store(buffer + offsets[2], SHUFFLE(SHUFFLE(v0, v1, 2, 5, 8, 11, 14, 0, 0, 0), v2, 0, 1, 2, 3, 4, 9, 12, 15));
@@ -177,6 +183,7 @@ static void load_rows_of_4(place array, real *buffer, const int64_t *offsets, in
 {
     for (; count > 0; count--, buffer += LANES, array = advance(array, 4 * LANES)) {
         const vec v0 = read_vector(advance(array, 0 * LANES)), v1 = read_vector(advance(array, 1 * LANES)), v2 = read_vector(advance(array, 2 * LANES)), v3 = read_vector(advance(array, 3 * LANES));
+        will_write(buffer + offsets[0]); will_write(buffer + offsets[1]); will_write(buffer + offsets[2]); will_write(buffer + offsets[3]);
         store(buffer + offsets[0], SHUFFLE(SHUFFLE(SHUFFLE(v0, v1, 0, 4, 8, 12, 0, 0, 0, 0), v2, 0, 1, 2, 3, 8, 12, 6, 7), v3, 0, 1, 2, 3, 4, 5, 8, 12));
         store(buffer + offsets[1], SHUFFLE(SHUFFLE(SHUFFLE(v0, v1, 1, 5, 9, 13, 0, 0, 0, 0), v2, 0, 1, 2, 3, 9, 13, 6, 7), v3, 0, 1, 2, 3, 4, 5, 9, 13));
         store(buffer + offsets[2], SHUFFLE(SHUFFLE(SHUFFLE(v0, v1, 2, 6, 10, 14, 0, 0, 0, 0), v2, 0, 1, 2, 3, 10, 14, 6, 7), v3, 0, 1, 2, 3, 4, 5, 10, 14));

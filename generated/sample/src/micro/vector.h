@@ -24,6 +24,7 @@ enum { LANES = 8, LINE = 64 / sizeof(real) }; /* reals in a vector and in a cach
 
 enum { MASKS = 0 }; /* whether part of a vector moves as fast as a whole one */
 enum { FETCHES = 1 }; /* whether memory can be asked for ahead of its use */
+#define LOSES_STREAMS __builtin_cpu_is("intel") /* whether rows that are read by turns go unfetched */
 
 /* How often a loop runs, and its steps through two arrays. */
 typedef struct loop {
@@ -114,6 +115,20 @@ INLINE vec next_vector(const real **from, int64_t step)
     const vec value = in_register(load(*from));
     *from = opaque(*from + step);
     return value;
+}
+
+/* Asks for a line that is about to be written. Intel's processors wait for each store that misses the level-1
+ * cache in turn, but fetch many lines at once. */
+INLINE void will_write(const void *line) { __builtin_prefetch(line, 1, 3); }
+
+/* Stores one of several vectors that lie far apart, and returns where the next belongs. */
+INLINE real *store_next(real *to, int64_t step, vec value)
+{
+    will_write(to);
+    store(to, value);
+    to += step;
+    __asm__("" : "+r"(to));
+    return to;
 }
 
 /* The first `count` lanes only. Nothing beyond them is touched, and the other lanes load as zero. */

@@ -36,14 +36,14 @@ static void copy_rows(const mover *m, place array, real *buffer)
         real *const b = buffer + row * outer.b_step;
         if (PLANNED(mode == LOAD)) {
             for (int64_t i = 0; i < whole; i += LANES)
-                store(b + i, read_vector(advance(a, i)));
+                will_write(b + i), store(b + i, read_vector(advance(a, i)));
             if (rest && padded)
                 store(b + whole, read_some(tail, rest));
             else if (rest)
                 store_some(b + whole, read_some(tail, rest), rest);
         } else if (PLANNED(mode == STORE)) {
             for (int64_t i = 0; i < whole; i += LANES)
-                write_vector(advance(a, i), in_register(load(b + i)));
+                will_write(advance(a, i).at), write_vector(advance(a, i), in_register(load(b + i)));
             if (rest)
                 write_some(tail, load(b + whole), rest);
         } else if (PLANNED(mode == ADD)) {
@@ -53,7 +53,7 @@ static void copy_rows(const mover *m, place array, real *buffer)
                 write_some(tail, read_some(tail, rest) + load(b + whole), rest);
         } else {
             for (int64_t i = 0; i < whole; i += LANES)
-                store(b + i, in_register((vec){0}));
+                will_write(b + i), store(b + i, in_register((vec){0}));
             if (rest)
                 store_some(b + whole, (vec){0}, rest);
         }
