@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -94,10 +94,16 @@ class _Eager:
             layout = torch.channels_last if batch.ndim == 4 else torch.channels_last_3d
             self.network.to(memory_format=layout)  # type: ignore[call-overload]
             self._batch = batch.to(memory_format=layout)
+        self._forward: Callable[[Tensor], Any] = self.network
+
+    def compile(self) -> None:
+        """Hand the whole network to `torch.compile`, as one graph."""
+        # `Module.compile` would skip the frames of `torch.nn`, and so most of a `Sequential`.
+        self._forward = torch.compile(self.network, fullgraph=True, dynamic=False)
 
     def __call__(self) -> None:
         self.network.zero_grad()
-        self.network(self._batch).backward(self._seed)
+        self._forward(self._batch).backward(self._seed)
 
     def peak_bytes(self) -> int:
         """The most that the two passes allocate at a time, beyond the weights' gradients."""
@@ -133,7 +139,7 @@ def measure(
     peak = min(side.peak_bytes() for side in sides)
     compiled = [_Eager(network, batch, seed, orders[-1])] if inductor else []
     for side in compiled:
-        side.network.compile()
+        side.compile()
     seconds, *others = race([ours, *sides, *compiled], settings.seconds, settings.statistic)
     best, order = min(zip(others, orders, strict=False))
     theirs = others[-1] if inductor else None

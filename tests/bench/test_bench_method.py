@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import convgen
-from convgen.bench import checks, passes, peer, targets
+from convgen.bench import checks, compiled, passes, peer, targets
 from convgen.bench.layer_files import read_layers
 from convgen.bench.layers import Layer
 from convgen.bench.networks import MODELS
@@ -141,3 +141,19 @@ def test_a_step_is_split_into_its_convolutions_and_the_rest():
 def test_networks_have_their_published_sizes(name, parameters):
     with torch.device("meta"):
         assert sum(each.numel() for each in MODELS[name].build().parameters()) == parameters
+
+
+def test_torch_compile_is_given_the_whole_network():
+    graphs = []
+
+    def record(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    batch, seed = torch.randn(1, 3, 8, 8), torch.randn(1, 1)
+    side = compiled._Eager(MODELS["critic"].build(), batch, seed, "last")
+    side.compile()
+    with torch.compiler.set_stance(force_backend=record):
+        side()
+    (graph,) = graphs
+    assert sum(node.target is torch.conv2d for node in graph.graph.nodes) == 13
