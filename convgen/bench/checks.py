@@ -52,7 +52,6 @@ def largest_error(results: Sequence[Any], expected: Sequence[Any]) -> float:
 
 
 def _reference(layer: Layer, pass_name: str, operands: Operands, dtype: str) -> Sequence[Any]:
-    order = "first" if operands.input.flags.c_contiguous else "last"
     if races_an_fft(layer, pass_name):
         from convgen.bench import peer, spectral
 
@@ -61,9 +60,10 @@ def _reference(layer: Layer, pass_name: str, operands: Operands, dtype: str) -> 
     if pytorch_can_run(layer):
         from convgen.bench import peer
 
-        tensors = operands.map(lambda array: peer.as_tensor(array.astype(dtype, copy=False)))
-        return peer.their_pass(layer, pass_name, order, tensors)()
+        # In float64, PyTorch refuses some channels-last weights of one output channel.
+        tensors = operands.map(lambda array: peer.as_tensor(in_order(array, "first", dtype)))
+        return peer.their_pass(layer, pass_name, "first", tensors)()
     # Our own plainest kernels in the other order share the least with what is being checked.
-    other = "last" if order == "first" else "first"
+    other = "last" if operands.input.flags.c_contiguous else "first"
     wide = operands.map(lambda array: in_order(array, other, dtype))
     return our_pass(convgen.Conv(**layer.arguments, algorithm="direct"), pass_name, wide)()
