@@ -175,7 +175,8 @@ class Reading:
     @property
     def turned_rows(self) -> int:
         """`weight_rows`, unless the matrix is one row or one column and so its own transpose."""
-        return self.weight_rows if 1 < self.weight_rows < math.prod(self.shapes[self.w]) else 0
+        elements = math.prod(self.convolution.shapes[self.w])  # of all samples, if each has one
+        return self.weight_rows if 1 < self.weight_rows < elements else 0
 
     @property
     def as_run(self) -> Reading:

@@ -1,6 +1,7 @@
 """Everything that `lax.conv_general_dilated` takes, to second order."""
 
 import jax
+import numpy as np
 import pytest
 from jax import lax
 from support import xla_cases
@@ -67,3 +68,49 @@ def test_each_of_the_six_readings_gives_the_definition(seed, monkeypatch):
 def test_other_dtypes(dtype, seed):
     with jax.enable_x64():
         check_exactly(xla_cases.draw(seed, dims=2), dtype)
+
+
+@pytest.mark.parametrize("samples", [1, 2, 9, 40])
+@pytest.mark.parametrize(("taps", "inputs", "outputs"), [(1, 1, 4), (1, 3, 1), (3, 1, 4)])
+def test_per_sample_gradients_of_a_flax_weight(samples, taps, inputs, outputs):
+    """The samples may outnumber the weights of an output channel."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((samples, 1, 6, 6, inputs), "float32")
+    w = rng.standard_normal((taps, taps, inputs, outputs), "float32")
+    g = rng.standard_normal((samples, 1, 7 - taps, 7 - taps, outputs), "float32")
+
+    def loss(w, x, g):
+        numbers = ("NHWC", "HWIO", "NHWC")
+        return (lax.conv_general_dilated(x, w, (1, 1), "VALID", None, None, numbers) * g).sum()
+
+    with convgen.jax.enabled():
+        found = jax.jit(jax.vmap(jax.grad(loss), (None, 0, 0)))(w, x, g)
+    assert all(entry.kernel for entry in convgen.jax.report())
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (taps, taps), (2, 3))
+    assert_close(np.asarray(found), np.einsum("snhwikl,snhwo->sklio", windows, g), "float32", 1.0)
+
+
+@pytest.mark.parametrize("seed", seeds(6, start=3000))
+def test_under_vmap(seed):
+    """Each of the three arrays is mapped or shared, and most calls have one sample."""
+    rng = np.random.default_rng(seed)
+    case, count = xla_cases.draw(seed, batches=(1, 1, 1, 2)), int(rng.choice([2, 3, 8, 25]))
+    axes = tuple(0 if mapped else None for mapped in rng.permutation([1, *rng.integers(2, size=2)]))
+    drawn = [case.arrays(seed=number) for number in range(count)]
+    each = [
+        tuple(drawn[number if axis == 0 else 0][n] for n, axis in enumerate(axes))
+        for number in range(count)
+    ]
+    arrays = [np.stack(it) if axis == 0 else it[0] for axis, *it in zip(axes, *each, strict=True)]
+
+    def first_order(lhs, rhs, cotangent):
+        result, back = jax.vjp(case.conv, lhs, rhs)
+        return result, *back(cotangent)
+
+    with convgen.jax.enabled():
+        results = jax.block_until_ready(jax.jit(jax.vmap(first_order, axes))(*arrays))
+    assert all(entry.kernel or entry.left == NOTHING_TO_DO for entry in convgen.jax.report())
+    for number in (0, count - 1):
+        exact = jax.tree.leaves(xla_cases.exact_two_orders(case, each[number], each[number]))
+        for result, expected in zip(results, exact, strict=False):
+            assert_close(np.asarray(result[number]), expected, "float32", 1.0, case)

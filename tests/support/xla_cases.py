@@ -42,7 +42,7 @@ def _specs(rng, dims):
     ]
 
 
-def draw(seed, dims=None):
+def draw(seed, dims=None, batches=(1, 2, 3)):
     """A case whose result is not empty. Its windows may lie wholly in the padding."""
     rng = np.random.default_rng(seed)
     dims = dims or int(rng.choice([1, 2, 2, 3]))
@@ -54,7 +54,7 @@ def draw(seed, dims=None):
         return tuple(pick(*choices) for _ in range(dims))
 
     feature_groups, batch_groups = pick((1, 1), (1, 1), (2, 1), (5, 1), (1, 2), (1, 3))
-    batch, inputs, outputs = pick(1, 2, 3), pick(1, 1, 2, 5, 17), pick(1, 1, 3, 4, 18)
+    batch, inputs, outputs = pick(*batches), pick(1, 1, 2, 5, 17), pick(1, 1, 3, 4, 18)
     strides, lhs_dilation, rhs_dilation = (
         each(1, 2, 2, 3) if rng.random() < 0.45 else each(1) for _ in range(3)
     )
