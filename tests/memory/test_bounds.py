@@ -64,6 +64,7 @@ def test_guard_pages_for_every_build(tmp_path, isa, dtype):
 def test_the_tiles_of_avx512_on_any_processor(tmp_path, monkeypatch, dtype):
     """The compiler splits each vector, so all but the instructions themselves is the same."""
     best, widest = host.best_isa(), instruction_sets.ISAS["avx512"]
+    monkeypatch.setitem(host._NUMPY_NAMES, "split", set())
     split = replace(widest, name="split", architecture=best.architecture, features=best.features)
     monkeypatch.setitem(instruction_sets.ISAS, split.name, split)
     with Remote(tmp_path, isas=(split.name,)) as remote:
