@@ -62,7 +62,8 @@ def _function(
     dtype = given if given == wanted else np.dtype(f"f{max(given.itemsize, wanted.itemsize, 4)}")
     reading = read(convolution)
     if min(axis.x_size for axis in reading.axes) < 1:
-        raise _BetterOnXlaError("all of its windows lie in the padding")
+        # Every window lies in the padding. XLA's own kernels can crash there.
+        return lambda lhs, rhs: jax.lax.full(convolution.shapes[OUT], 0, wanted)
     if algorithm == "auto" and (reason := xla_is_faster(reading, given.name)):
         raise _BetterOnXlaError(reason)
     found = _passes.find(reading, dtype.name, algorithm)

@@ -10,9 +10,6 @@ from support.checks import assert_close
 import convgen.jax
 from convgen.jax import _lowering, _readings
 
-#: The one reason to leave any of these to XLA.
-NOTHING_TO_DO = "all of its windows lie in the padding"
-
 
 def seeds(quick, start):
     slow = (
@@ -24,8 +21,8 @@ def seeds(quick, start):
 def ours(case, first, second):
     with convgen.jax.enabled():
         results = jax.block_until_ready(jax.jit(xla_cases.two_orders(case.conv))(first, second))
-    assert all(entry.kernel or entry.left == NOTHING_TO_DO for entry in convgen.jax.report())
-    assert convgen.jax.report()
+    assert all(entry.kernel for entry in convgen.jax.report())
+    assert convgen.jax.report() or not any(map(np.any, jax.tree.leaves(results)))
     return results
 
 
@@ -70,6 +67,14 @@ def test_other_dtypes(dtype, seed):
         check_exactly(xla_cases.draw(seed, dims=2), dtype)
 
 
+def test_windows_that_all_lie_in_the_padding_give_zeros():
+    with convgen.jax.enabled():
+        x, w = np.ones((1, 17, 2, 5), "float32"), np.ones((18, 17, 1, 1), "float32")
+        found = lax.conv_general_dilated(x, w, (1, 2), ((-2, 1), (3, -1)))
+    np.testing.assert_array_equal(found, np.zeros((1, 18, 1, 4), "float32"), strict=True)
+    assert not convgen.jax.report()
+
+
 @pytest.mark.parametrize("samples", [1, 2, 9, 40])
 @pytest.mark.parametrize(("taps", "inputs", "outputs"), [(1, 1, 4), (1, 3, 1), (3, 1, 4)])
 def test_per_sample_gradients_of_a_flax_weight(samples, taps, inputs, outputs):
@@ -109,7 +114,7 @@ def test_under_vmap(seed):
 
     with convgen.jax.enabled():
         results = jax.block_until_ready(jax.jit(jax.vmap(first_order, axes))(*arrays))
-    assert all(entry.kernel or entry.left == NOTHING_TO_DO for entry in convgen.jax.report())
+    assert all(entry.kernel for entry in convgen.jax.report())
     for number in (0, count - 1):
         exact = jax.tree.leaves(xla_cases.exact_two_orders(case, each[number], each[number]))
         for result, expected in zip(results, exact, strict=False):
