@@ -244,8 +244,9 @@ def test_limits_that_only_huge_problems_reach(tmp_path):
     spec = Spec("lowered", 2, "cuda", emulate=True)
     sources = stages.render(spec).sources
     for file, limit, lower in (
-        ("plan/plan", "int64_t{128} << 20", "2000"),
+        ("plan/plan", str(128 << 20), "2000"),
         ("launch/queue", "INT32_MAX", "5"),
+        ("plan/survey", "if (!s.wide) s.tiling", "if (false) s.tiling"),  # none that huge is staged
     ):
         path = f"src/{file}.h"
         assert sources.files[path].count(limit) == 1
