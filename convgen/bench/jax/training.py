@@ -27,7 +27,8 @@ HEADING = (
     "  loss, first to last  curves differ"
 )
 
-_LEARNING_RATE = 1e-3
+#: With longer steps, one ReLU that falls the other way parts a fresh MobileNet's loss curves.
+_LEARNING_RATE = 1e-4
 
 
 @dataclass(frozen=True)
