@@ -22,7 +22,7 @@ def build_fuzzer(folder, dims):
     spec = Spec("conv", dims, isas=(best_isa().name,), openmp=False)
     sources = kernels(spec) + interface(spec)
     for path, text in sources.files.items():
-        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text)
     objects = [f"{number}.o" for number in range(len(sources.units))]
     for unit, output in zip(sources.units, objects, strict=True):
