@@ -160,15 +160,7 @@ def test_torch_compile_is_given_the_whole_network():
 
 
 def test_a_disagreement_is_settled_for_one_output_channel_in_either_order():
-    layer = replace(
-        read_layers()[0],
-        input=(2, 4, 50),
-        weight=(1, 4, 7),
-        stride=(1,),
-        padding=(3,),
-        dilation=(1,),
-        output_padding=(0,),
-    )
+    layer = Layer("", "", (2, 4, 50), (1, 4, 7), (1,), (3,), (1,), (0,))
     operands = passes.make_operands(layer, "last", "float32", "backward")
     right = passes.our_pass(convgen.Conv(**layer.arguments), "backward", operands)()
     error = checks.error_of([1.01 * it for it in right], layer, "backward", operands, "float32")
