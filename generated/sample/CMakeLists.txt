@@ -5,14 +5,14 @@ cmake_minimum_required(VERSION 3.18)
 project(sample LANGUAGES C)
 
 add_library(sample
-    src/gather_f32_avx2.c
+    src/data_f32_avx2.c
     src/dispatch.c
     src/entry.c)
 add_library(sample::sample ALIAS sample)
 target_include_directories(sample INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 
 # These follow the project's own flags, so the kernels are the same in every build type.
-set_source_files_properties(src/gather_f32_avx2.c src/dispatch.c src/entry.c PROPERTIES LANGUAGE C
+set_source_files_properties(src/data_f32_avx2.c src/dispatch.c src/entry.c PROPERTIES LANGUAGE C
     COMPILE_OPTIONS "-std=gnu11;-O2;-ffp-contract=fast;-fPIC;-fvisibility=hidden;-pipe")
 set_target_properties(sample PROPERTIES UNITY_BUILD OFF)
 

@@ -16,17 +16,16 @@ HEADERS = \
     src/checks.h \
     src/form.h \
     src/geometry.h \
-    src/kernels/gather/dense.h \
-    src/kernels/gather/depthwise.h \
-    src/kernels/gather/grouped.h \
-    src/kernels/gather/overlaps.h \
-    src/kernels/gather/panels.h \
-    src/kernels/gather/patches.h \
-    src/kernels/gather/planar.h \
-    src/kernels/gather/stencil.h \
-    src/kernels/gather/strips.h \
-    src/kernels/gather/unpacked.h \
-    src/kernels/gather/wide_patches.h \
+    src/kernels/data/dense.h \
+    src/kernels/data/depthwise.h \
+    src/kernels/data/grouped.h \
+    src/kernels/data/overlaps.h \
+    src/kernels/data/panels.h \
+    src/kernels/data/patches.h \
+    src/kernels/data/planar.h \
+    src/kernels/data/stencil.h \
+    src/kernels/data/strips.h \
+    src/kernels/data/unpacked.h \
     src/kernels/lanes.h \
     src/kernels/strips.h \
     src/micro/atomics.h \
@@ -45,15 +44,16 @@ HEADERS = \
     src/plan/choose.h \
     src/plan/costs.h \
     src/plan/cuts.h \
-    src/plan/gather.h \
+    src/plan/data.h \
     src/plan/layer.h \
     src/plan/pass.h \
     src/plan/schedule.h \
     src/plan/windows.h \
     src/relations.h \
     src/run/borders.h \
+    src/run/data.h \
     src/run/fold.h \
-    src/run/gather.h \
+    src/run/im2col.h \
     src/run/job.h \
     src/run/lookahead.h \
     src/run/loops.h \
@@ -64,11 +64,10 @@ HEADERS = \
     src/run/regions.h \
     src/run/results.h \
     src/run/sums.h \
-    src/run/unfold.h \
     src/run/windows.h
 
 OBJECTS = \
-    obj/gather_f32_avx2.c.o \
+    obj/data_f32_avx2.c.o \
     obj/dispatch.c.o \
     obj/entry.c.o
 
@@ -81,7 +80,7 @@ libsample.a: $(OBJECTS)
 libsample.so: $(OBJECTS)
 	$(LINK) $(OBJECTS) -o $@ -fopenmp -lm
 
-obj/gather_f32_avx2.c.o: src/gather_f32_avx2.c $(HEADERS) | obj
+obj/data_f32_avx2.c.o: src/data_f32_avx2.c $(HEADERS) | obj
 	$(COMPILE_C) -c $< -o $@
 
 obj/dispatch.c.o: src/dispatch.c $(HEADERS) | obj

@@ -12,7 +12,7 @@ import convgen
 from convgen.compiler.emit.cpu.machine import Machine
 from convgen.compiler.toolchain import host
 
-GATHERS = (
+DATA_KERNELS = (
     "dense",
     "dense, streaming",
     "planar",
@@ -27,7 +27,7 @@ GATHERS = (
 )
 WEIGHT_KERNELS = (
     "dense",
-    "unfolded",
+    "im2col",
     "planar",
     "depthwise",
     "stencil",
@@ -36,7 +36,7 @@ WEIGHT_KERNELS = (
     "patches",
 )
 EVERY_KERNEL = {
-    *((grad, kernel) for grad in ("forward", "input") for kernel in GATHERS),
+    *((grad, kernel) for grad in ("forward", "input") for kernel in DATA_KERNELS),
     *(("weight", kernel) for kernel in WEIGHT_KERNELS),
 }
 ORDERS = pytest.mark.parametrize("last", [(False,) * 3, (True,) * 3], ids=["first", "last"])

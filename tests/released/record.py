@@ -74,30 +74,6 @@ def layers():
     }
 
 
-def candidates():
-    """The kernels of some 2-D layers' passes, in the order of their numbers."""
-    found = {}
-    for channels, groups in ((3, 1), (64, 1), (32, 32), (32, 8)):
-        for taps, stride in ((1, 1), (3, 1), (3, 2), (4, 4), (7, 2)):
-            for last in (False, True):
-                conv = convgen.Conv(stride, taps // 2 * (taps % 2), groups=groups)
-                shapes = (2, channels, 24, 24), (32, channels // groups, taps, taps)
-                for name, plan in conv.explain(*shapes, channels_last=last).passes.items():
-                    key = f"{name} {shapes[1]} stride {stride} {'last' if last else 'first'}"
-                    if name != "grad_bias":
-                        numbers = range(1, plan.candidates + 1)
-                        found[key] = [_kernel(conv, name, shapes, last, n) for n in numbers]
-    return found
-
-
-def _kernel(conv, name, shapes, last, number):
-    conv = pickle.loads(pickle.dumps(conv))
-    conv._layer = conv._layer._replace(candidate=number)
-    orders = {f"{role}_last": last for role in ("input", "weight", "output")}
-    (kernel,) = conv._kernels([name.removeprefix("grad_")], *shapes, "float32", **orders)
-    return kernel.plan().kernel
-
-
 def build_module(out, *more):
     """Build the module `old`, and return its folder."""
     command = [sys.executable, "-m", "convgen", "build", "--dims", "1", "--name", "old", *more]
@@ -153,7 +129,7 @@ def _record_saved_objects():
 
 
 if __name__ == "__main__":
-    for describe in (signatures, flags, layers, candidates):
+    for describe in (signatures, flags, layers):
         _write_json(f"{describe.__name__}.json", describe())
     _record_module()
     _record_saved_objects()

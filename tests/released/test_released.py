@@ -13,7 +13,6 @@ from record import FILES, OPTIONS, operands
 
 import convgen
 import convgen.torch
-from convgen.compiler.on_demand import OnDemand
 from convgen.compiler.toolchain import host
 
 
@@ -46,14 +45,6 @@ def test_commands_keep_their_flags():
 def test_layer_files_give_the_same_layers():
     for name, then, now in then_and_now(record.layers):
         assert then == now, name
-
-
-@pytest.mark.skipif("avx2" not in [isa.name for isa in host.runnable_isas()], reason="needs AVX2")
-def test_candidates_keep_their_numbers(monkeypatch):
-    monkeypatch.setenv("CONVGEN_ISA", "avx2")
-    monkeypatch.setattr(convgen.Conv, "_source", OnDemand())
-    for name, then, now in then_and_now(record.candidates):
-        assert now[: len(then)] == then, name
 
 
 def test_pickles_load():

@@ -4,14 +4,14 @@
 typedef int passes(const form *f, const form_arrays *arrays, void *workspace,
     size_t workspace_size, sample_plan *plan);
 
-HIDDEN passes sample_gather_f32_avx2;
+HIDDEN passes sample_data_f32_avx2;
 
 static passes *best_f32(const form *f)
 {
     (void)f;
     if (__builtin_cpu_supports("avx2")
         && __builtin_cpu_supports("fma"))
-        return sample_gather_f32_avx2;
+        return sample_data_f32_avx2;
     return NULL;
 }
 

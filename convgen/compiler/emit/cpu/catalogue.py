@@ -9,7 +9,7 @@ from convgen.compiler.emit.cpu.machine import Machine
 from convgen.compiler.plan.spec import LEAST_FFT_TAPS, MAX_TRANSFORM_DIMS, Spec
 
 #: Passes that share their kernels, by what they compute; see `Variant.result`.
-FAMILIES = {"gather": ("g", "x"), "weight": ("w", "bias")}
+FAMILIES = {"data": ("g", "x"), "weight": ("w", "bias")}
 
 _MAX_STRIP_TAPS = 49
 
@@ -61,10 +61,9 @@ def _bias(spec: Spec, machine: Machine) -> bool:
     return "bias" in spec.results
 
 
-#: The first of a family runs any problem. To keep `candidate` numbers, a new one goes last but for
-#: "fft", which some libraries lack.
+#: The first of a family runs any problem.
 KERNELS: dict[str, dict[str, Needed]] = {
-    "gather": {
+    "data": {
         "dense": _always,
         "planar": _always,
         "patches": _spreads_windows,
@@ -74,13 +73,12 @@ KERNELS: dict[str, dict[str, Needed]] = {
         "grouped": _groups_fit,
         "winograd": _winograd,
         "unpacked": _always,
-        "wide_patches": _spreads_windows,
         "fft": _fft,
     },
     "weight": {
         "bias": _bias,
         "dense": _always,
-        "unfolded": _several_taps,
+        "im2col": _several_taps,
         "planar": _always,
         "depthwise": _always,
         "stencil": _few_taps,

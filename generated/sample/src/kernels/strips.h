@@ -120,7 +120,7 @@ ROUTINE void list_region(strip_region *r, const region_walk *w)
 }
 
 /* Covers `rows` with the stencil kernel's tiles, for the whole strips and for the `last`, if there is one. */
-ROUTINE void sweep_stencil(stencil_kernel *const *tiles, const lane_product *p, const lane_product *last, const row_list *rows, fetcher *f)
+ROUTINE void cover_with_stencils(stencil_kernel *const *tiles, const lane_product *p, const lane_product *last, const row_list *rows, fetcher *f)
 {
     for (int64_t r = 0, height; r < rows->count; r += height) {
         height = next_height(rows->count - r, STENCIL_ROWS);

@@ -1,4 +1,4 @@
-/* The gathers' kernel for groups of 4 or 8 channels, which lie side by side in a vector. Sum i of a
+/* The data passes' kernel for groups of 4 or 8 channels, which lie side by side in a vector. Sum i of a
  * row collects what each lane gives to the lane whose number differs by an exclusive or with i. So
  * no source is shuffled, only the finished sums, four at a time. For row r and lane j it computes
  *

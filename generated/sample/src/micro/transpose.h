@@ -66,7 +66,7 @@ INLINE void load_blocks_of(block_row *r, int64_t count, int wide)
 
 ROUTINE void load_blocks(block_row *r, int64_t count)
 {
-    if (PLANNED(is_wide(r->array)))
+    if (is_wide(r->array))
         load_blocks_of(r, count, 1);
     else
         load_blocks_of(r, count, 0);
@@ -101,7 +101,7 @@ INLINE void store_blocks_of(block_row *r, int64_t count, int wide)
 
 ROUTINE void store_blocks(block_row *r, int64_t count)
 {
-    if (PLANNED(is_wide(r->array)))
+    if (is_wide(r->array))
         store_blocks_of(r, count, 1);
     else
         store_blocks_of(r, count, 0);

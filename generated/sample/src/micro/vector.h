@@ -15,10 +15,6 @@
 #define UNLIKELY(condition) __builtin_expect(condition, 0)
 #define INFINITE __builtin_inf()
 
-/* Marks a condition that depends on no value in an array, and on no thread. It is all of an `if`'s condition, or
- * leads its &&. Where the plan is a constant, an arm that no task takes is left out. */
-#define PLANNED(condition) (condition)
-
 typedef float real;
 enum { LANES = 8, LINE = 64 / sizeof(real) }; /* reals in a vector and in a cache line */
 

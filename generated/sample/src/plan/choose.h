@@ -7,7 +7,7 @@
 
 enum { MAX_CANDIDATES = 24 };
 
-/* If an axis is causal, no transform may let a gather's results see the other side of their source. Returns
+/* If an axis is causal, no transform may let a data pass's results see the other side of their source. Returns
  * 1 if they hold its earlier positions, -1 if its later ones, and otherwise 0. */
 INLINE int causal_direction(const form *f)
 {

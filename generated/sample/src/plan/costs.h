@@ -30,7 +30,7 @@ static const int OVERLAP_FACTOR = 2;   /* how many times less traffic costs besi
 static const double CLEAR_COST = 2.0;  /* clearing a vector */
 static const double FOLD_FACTOR = 1.5; /* how many times as long it takes to load pairs of positions */
 
-/* Dense gathers. */
+/* Dense data passes. */
 static const int TILE_START_COST = 40;      /* starting a tile */
 static const int RUN_COST = 3;              /* starting a run of its terms */
 static const int REGION_COST = 350;         /* finding a region */
@@ -47,7 +47,7 @@ static const int SHARED_LINES_FACTOR = 2;   /* how many times as long it takes i
 static const int OVERLAP_RUN_COST = 6;      /* starting to add a run of a patch */
 static const int OVERLAP_ADD_COST = 8;      /* adding a vector of it */
 
-/* The planar gather. */
+/* The planar data pass. */
 static const double STRADDLE_COST = 0.6;   /* more for a load that straddles two cache lines */
 static const double PLANAR_RUN_COST = 0.5; /* starting a run, for each sum */
 static const int PLANE_COST = 150;         /* starting a plane */
@@ -57,11 +57,11 @@ static const int PHASE_COST = 250;         /* finding a phase along one axis */
 static const int ACROSS_ROWS_FACTOR = 6;   /* how many times as long it takes to read a large weight across its rows */
 static const int PLANAR_TASK_COST = 2000;  /* starting a task */
 
-/* The gather with an unpacked weight. */
+/* The data pass with an unpacked weight. */
 static const double COMBINE_COST = 1.45;    /* a multiply-add of the adjoint */
 static const double DOT_COST = 1.25;        /* a multiply-add of a dot product */
 static const int UNPACKED_TASK_COST = 3000; /* starting a task */
-static const double SPREAD_FACTOR = 1.5;    /* how many times as long it takes to add patches up as to unfold them */
+static const double SPREAD_FACTOR = 1.5;    /* how many times as long it takes to add patches up as to load them */
 static const int SPREAD_STORE_COST = 12;    /* clearing and storing a vector of their sums */
 static const int COMBINE_ROW_COST = 8;      /* starting a row for a tile */
 static const int COMBINE_REST_COST = 4;     /* a vector that is left over of it */
@@ -96,8 +96,8 @@ static const int USUAL_TILE_SUMS = 20;        /* the vectors of sums in a usual 
 static const int TERMS_COST = 250;            /* finding the terms of a tap */
 static const int TERM_LINE_COST = 8;          /* listing a line of them */
 static const int DENSE_BOX_COST = 1500;       /* starting a box */
-static const int UNFOLDED_ROW_COST = 3;       /* listing a row of taps and channels */
-static const int UNFOLDED_BOX_COST = 2000;    /* starting a box of those */
+static const int IM2COL_ROW_COST = 3;       /* listing a row of taps and channels */
+static const int IM2COL_BOX_COST = 2000;    /* starting a box of those */
 static const double FAR_PATCH_COST = 1.5;     /* reading a vector of a patch from the cache */
 static const double LOW_DOTS_COST = 2.4;      /* a column of a low tile of dot products */
 static const int LANE_SUM_COST = 16;          /* summing across the lanes */

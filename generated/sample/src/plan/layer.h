@@ -28,7 +28,7 @@ typedef struct layer {
 INLINE int64_t stride_of(const form_axis *x) { return x->stride; }
 INLINE int64_t dilation_of(const form_axis *x) { return x->dilation; }
 
-/* The operand that a pass gathers from, and what it writes. */
+/* The operand that a pass reads, and what it writes. */
 INLINE const tensor *source_of(const layer *l) { return l->adjoint ? &l->g : &l->x; }
 INLINE const tensor *result_of(const layer *l) { return l->adjoint ? &l->x : &l->g; }
 

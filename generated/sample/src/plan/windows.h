@@ -39,13 +39,13 @@ ROUTINE span source_span(const form_axis *axis, int adjoint, int64_t n, int styl
 {
     const int64_t s = stride_of(axis), d = dilation_of(axis), taps = axis->taps;
     span joined, by_tap;
-    if (PLANNED(adjoint)) {
+    if (adjoint) {
         joined = plain_span(last_output(n - 1 + extent(taps, d) - 1, 0, s, d, 0) + 1);
         by_tap = (span){.count = last_output(n - 1, 0, s, d, 0) + 1, .step = 1, .pieces = taps, .by_tap = {s, d, axis->pad_before} };
     } else {
         joined = plain_span(input_position(n - 1, taps - 1, s, d, 0) + 1);
         by_tap = (span){.count = n, .step = s, .pieces = taps, .piece_step = d};
-        if (PLANNED(style == IN_PHASES && s > 1)) {
+        if (style == IN_PHASES && s > 1) {
             joined = by_tap;
             joined.pieces = min_int(taps, tap_period(s, d));
             joined.count = last_output(input_position(n - 1, taps - 1, s, d, 0), 0, s, d, 0) + 1;

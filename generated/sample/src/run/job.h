@@ -33,10 +33,10 @@ typedef void task(job *j, int64_t index);
 /* How a kernel carries its plan out. */
 typedef struct executor {
     void (*prepare)(const job *j); /* makes what all tasks share, if anything */
-    /* For fetching ahead: the windows that a box reads and writes, and a gather's channels. */
+    /* For fetching ahead: the windows that a box reads and writes, and a data pass's channels. */
     void (*find_windows)(const job *j, const box *b, window *source, window *result);
     void (*find_channels)(const job *j, const box *b, struct range *source, struct range *result);
-    void (*run)(job *j, const box *b); /* computes a box of a gather */
+    void (*run)(job *j, const box *b); /* computes a box of a data pass */
     /* A weight gradient's parts: the layout of a box's sums, and adding a box to them. The latter
      * returns how many times it added to each. */
     int64_t (*lay_sums)(const layer *l, const schedule *s, const box *b, weight_block *sums);
@@ -128,7 +128,7 @@ ROUTINE void run_tasks(const job *j, task *run, int64_t count)
 {
     const caller *c = j->caller;
     team t = {j, run, count, 0, c->stopped ? 1 : (int)min_int(min_int(j->schedule->threads, c->threads), max_int(1, count))};
-    if (PLANNED(j->schedule->threads > 1)) {
+    if (j->schedule->threads > 1) {
         if (t.members > 1 && c->run_team) {
             c->run_team(c->context, t.members, work, &t);
             return;

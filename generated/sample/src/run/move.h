@@ -12,7 +12,7 @@ enum move_mode { LOAD, STORE, ADD, CLEAR };
 enum move_flags {
     PADDED = 1,    /* the buffer's rows end in spare lanes, which a load may fill with zeros */
     OWNS_GAPS = 2, /* no other task touches the elements that the array's rows skip */
-    IN_PAIRS = 4,  /* of a weight block: a gather's source channels are loaded as pairs */
+    IN_PAIRS = 4,  /* of a weight block: a data pass's source channels are loaded as pairs */
 };
 enum { MAX_LOOPS = 2 * AXES + 2, STRETCH = 1024 };
 
@@ -34,19 +34,19 @@ static void copy_rows(const mover *m, place array, real *buffer)
     for (int64_t row = 0; row < outer.count; row++) {
         const place a = advance(array, row * outer.a_step), tail = advance(a, whole);
         real *const b = buffer + row * outer.b_step;
-        if (PLANNED(mode == LOAD)) {
+        if (mode == LOAD) {
             for (int64_t i = 0; i < whole; i += LANES)
                 will_write(b + i), store(b + i, read_vector(advance(a, i)));
             if (rest && padded)
                 store(b + whole, read_some(tail, rest));
             else if (rest)
                 store_some(b + whole, read_some(tail, rest), rest);
-        } else if (PLANNED(mode == STORE)) {
+        } else if (mode == STORE) {
             for (int64_t i = 0; i < whole; i += LANES)
                 will_write(advance(a, i).at), write_vector(advance(a, i), in_register(load(b + i)));
             if (rest)
                 write_some(tail, load(b + whole), rest);
-        } else if (PLANNED(mode == ADD)) {
+        } else if (mode == ADD) {
             for (int64_t i = 0; i < whole; i += LANES)
                 write_vector(advance(a, i), read_vector(advance(a, i)) + load(b + i));
             if (rest)
@@ -72,7 +72,7 @@ static void copy_alternate(const mover *m, place array, real *buffer)
             real *const b = buffer + row * outer.b_step + i;
             const vec low = read_up_to(first, length < LANES ? length : LANES);
             const vec high = length > LANES ? read_some(second, length - LANES) : low;
-            if (PLANNED(m->mode == LOAD)) {
+            if (m->mode == LOAD) {
                 write_up_to((place){(char *)b, 1}, even_lanes(low, high), m->padded ? LANES : count);
                 continue;
             }
@@ -90,13 +90,13 @@ static void copy_singly(const mover *m, place array, real *buffer)
     for (int64_t row = 0; row < outer.count; row++) {
         const place a = advance(array, row * outer.a_step);
         real *const b = buffer + row * outer.b_step;
-        if (PLANNED(mode == LOAD))
+        if (mode == LOAD)
             for (int64_t i = 0; i < inner.count; i++)
                 b[i * inner.b_step] = read_one(advance(a, i * inner.a_step));
-        else if (PLANNED(mode == STORE))
+        else if (mode == STORE)
             for (int64_t i = 0; i < inner.count; i++)
                 write_one(advance(a, i * inner.a_step), b[i * inner.b_step]);
-        else if (PLANNED(mode == ADD))
+        else if (mode == ADD)
             for (int64_t i = 0; i < inner.count; i++)
                 write_one(advance(a, i * inner.a_step), read_one(advance(a, i * inner.a_step)) + b[i * inner.b_step]);
         else
@@ -109,7 +109,7 @@ static void copy_singly(const mover *m, place array, real *buffer)
 ROUTINE void transpose_edge(const mover *m, place array, real *buffer, const int64_t *offsets, int rows, int columns)
 {
     vec block[LANES];
-    if (PLANNED(m->mode == LOAD)) {
+    if (m->mode == LOAD) {
         for (int i = 0; i < LANES; i++)
             block[i] = i < rows ? read_up_to(advance(array, i * m->outer.a_step), columns) : (vec){0};
         transpose_in_memory(block);
@@ -130,7 +130,7 @@ ROUTINE void transpose_edge(const mover *m, place array, real *buffer, const int
 static void transpose_rows(const mover *m, place array, real *buffer)
 {
     const int64_t stride = m->outer.a_step, length = m->inner.count;
-    if (PLANNED(length <= LONGEST_DEALT && stride == length && m->mode != ADD && m->outer.count >= LANES)) {
+    if (length <= LONGEST_DEALT && stride == length && m->mode != ADD && m->outer.count >= LANES) {
         deal *const blocks = (m->mode == LOAD ? load_short_rows : store_short_rows)[length];
         const int64_t last = m->outer.count - LANES;
         blocks(array, buffer, m->offsets, m->outer.count / LANES);
@@ -146,17 +146,17 @@ static void transpose_rows(const mover *m, place array, real *buffer)
         block_row r = {advance(array, i * stride), buffer + i, m->offsets, stride, m->offsets_step, m->offsets_step ? 0 : LANES};
         const int plain = rows == LANES && m->mode != ADD;
         const int64_t whole = plain ? length / LANES : 0;
-        if (PLANNED(whole > 0 && m->mode == LOAD))
+        if (whole > 0 && m->mode == LOAD)
             load_blocks(&r, whole);
-        if (PLANNED(whole > 0 && m->mode != LOAD))
+        if (whole > 0 && m->mode != LOAD)
             store_blocks(&r, whole);
-        if (PLANNED(whole * LANES == length))
+        if (whole * LANES == length)
             continue;
         for (int64_t j = whole * LANES; j < length; j += LANES) {
             const int columns = (int)min_int(LANES, length - j);
-            if (PLANNED(!MASKS || !plain))
+            if (!MASKS || !plain)
                 transpose_edge(m, r.array, r.buffer, r.offsets, rows, columns);
-            else if (PLANNED(m->mode == LOAD))
+            else if (m->mode == LOAD)
                 load_columns(r, columns);
             else
                 store_columns(r, columns);
@@ -249,14 +249,14 @@ ROUTINE void move_transposed(mover *m, place array, real *buffer, loop *loops, i
 {
     int64_t offsets[STRETCH], unused[STRETCH];
     move_step *step = transpose_rows;
-    if (PLANNED(makes_pairs(m)))
+    if (makes_pairs(m))
         step = transpose_pairs;
     int first = n - 1;
     int64_t length = loops[first].count;
     m->outer = loops[across];
     m->offsets = offsets;
     loops[across].count = 1;
-    if (PLANNED(length % LANES == 0 || length > STRETCH / 4 || first - 1 == across || loops[first - 1].a_step != length)) {
+    if (length % LANES == 0 || length > STRETCH / 4 || first - 1 == across || loops[first - 1].a_step != length) {
         list_offsets(&(loop){LANES, 0, loops[first].b_step}, 1, unused, offsets);
         m->offsets_step = LANES * loops[first].b_step;
         m->inner.count = length;
@@ -293,7 +293,7 @@ ROUTINE void move_with(int mode, int flags, pairing pairs, place array, real *bu
     if (mode == CLEAR)
         array = (place){(char *)buffer, 1};
     mover m = {.mode = mode, .padded = flags & PADDED, .outer = {1, 0, 0}, .inner = {1, 0, 0}, .pairs = pairs};
-    if (PLANNED(makes_pairs(&m) && are_whole_pairs(pairs, loops, n))) {
+    if (makes_pairs(&m) && are_whole_pairs(pairs, loops, n)) {
         for (int i = 0; i < n; i++)
             loops[i].a_step /= 2;
         move_with(mode, flags, (pairing){0, 0}, (place){array.at, 1}, buffer, loops, n);
@@ -302,7 +302,7 @@ ROUTINE void move_with(int mode, int flags, pairing pairs, place array, real *bu
     int across = 0;
     while (across < n - 1 && (loops[across].b_step != 1 || loops[across].count <= LANES / 8 + 1))
         across++;
-    if (PLANNED(LANES > 1 && across < n - 1 && loops[n - 1].a_step == 1 && loops[n - 1].b_step != 1)) {
+    if (LANES > 1 && across < n - 1 && loops[n - 1].a_step == 1 && loops[n - 1].b_step != 1) {
         move_transposed(&m, array, buffer, loops, n, across);
         return;
     }
@@ -316,20 +316,20 @@ ROUTINE void move_with(int mode, int flags, pairing pairs, place array, real *bu
         }
     if (n > 0)
         m.outer = loops[--n];
-    if (PLANNED(makes_pairs(&m))) {
+    if (makes_pairs(&m)) {
         const int adjacent = m.inner.a_step == 1 && m.inner.b_step == 1;
         repeat_move(adjacent ? pair_rows : pair_singly, &m, array, buffer, loops, n);
         return;
     }
-    if (PLANNED(m.inner.a_step == 1 && m.inner.b_step == 1)) {
+    if (m.inner.a_step == 1 && m.inner.b_step == 1) {
         repeat_move(copy_rows, &m, array, buffer, loops, n);
         return;
     }
-    if (PLANNED(LANES > 1 && m.inner.a_step == 2 && m.inner.b_step == 1 && m.inner.count > 2 && (mode == LOAD || flags & OWNS_GAPS))) {
+    if (LANES > 1 && m.inner.a_step == 2 && m.inner.b_step == 1 && m.inner.count > 2 && (mode == LOAD || flags & OWNS_GAPS)) {
         repeat_move(copy_alternate, &m, array, buffer, loops, n);
         return;
     }
-    if (PLANNED(m.inner.count < m.outer.count && m.inner.count < 8)) {
+    if (m.inner.count < m.outer.count && m.inner.count < 8) {
         const loop longer = m.outer;
         m.outer = m.inner;
         m.inner = longer;
@@ -379,7 +379,7 @@ ROUTINE void move_weights(int mode, const layer *l, place weight, const weight_b
 {
     loop loops[4];
     const int64_t first = weight_loops(l, b, loops);
-    if (PLANNED(PAIRS && b->flags & IN_PAIRS))
+    if (PAIRS && b->flags & IN_PAIRS)
         load_pairs(b->flags, advance(weight, first), buffer, loops, 4, l->adjoint ? 1 : 2);
     else
         move(mode, b->flags, advance(weight, first), buffer, loops, 4);

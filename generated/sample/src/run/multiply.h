@@ -7,7 +7,7 @@
 
 /* Covers the rows and `vectors` columns with tiles, for at most BLOCK terms. Beyond one tile's width,
  * `start` is zeros or NULL. */
-ROUTINE void sweep(const product *whole, const row_list *rows, int64_t vectors, lookahead *ahead)
+ROUTINE void macro_kernel(const product *whole, const row_list *rows, int64_t vectors, lookahead *ahead)
 {
     product p = *whole;
     while (vectors > 0) {
@@ -25,7 +25,7 @@ ROUTINE void sweep(const product *whole, const row_list *rows, int64_t vectors, 
     }
 }
 
-/* Sweeps once for each BLOCK terms. Sums of more than CARRY_EVERY blocks need `high`, which has
+/* Runs the macro-kernel once for each BLOCK terms. Sums of more than CARRY_EVERY blocks need `high`, which has
  * room for the whole result. */
 ROUTINE void multiply(const product *whole, const row_list *rows, int64_t vectors, real *high, lookahead *ahead)
 {
@@ -33,10 +33,10 @@ ROUTINE void multiply(const product *whole, const row_list *rows, int64_t vector
     product p = *whole;
     const term_run *run = whole->runs;
     int64_t done = 0;
-    if (PLANNED(high))
+    if (high)
         clear(high, rows->count * vectors * LANES);
     for (int64_t blocks = 0;; blocks++) {
-        if (PLANNED(high) && !p.start && blocks % CARRY_EVERY == 0)
+        if (high && !p.start && blocks % CARRY_EVERY == 0)
             for (int64_t r = 0; r < rows->count; r++)
                 carry(p.c + rows->c[r], high + r * vectors * LANES, vectors);
         term_run *end = block;
@@ -49,12 +49,12 @@ ROUTINE void multiply(const product *whole, const row_list *rows, int64_t vector
         }
         p.runs = block;
         p.runs_end = end;
-        sweep(&p, rows, vectors, ahead);
+        macro_kernel(&p, rows, vectors, ahead);
         p.start = NULL;
         if (run == whole->runs_end)
             break;
     }
-    if (PLANNED(high))
+    if (high)
         for (int64_t r = 0; r < rows->count; r++)
             settle(p.c + rows->c[r], high + r * vectors * LANES, vectors);
 }

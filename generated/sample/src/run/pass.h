@@ -27,9 +27,9 @@ ROUTINE job open_pass(const pass *p, const step *first, const form_arrays *array
     job j = {.layer = &p->layer, .x = place_of(arrays->x), .w = place_of(arrays->w), .g = place_of(arrays->g),
         .bias = {arrays->bias, 0}, .adds = p->adds, .caller = c, .shared = aligned + p->border.size};
     take_step(&j, first);
-    if (PLANNED(p->border.size > 0)) {
+    if (p->border.size > 0) {
         j.x = (place){(char *)aligned, p->layer.x.wide};
-        if (PLANNED(p->layer.adjoint))
+        if (p->layer.adjoint)
             j.bias.at = NULL, j.adds = 0;
         else
             pad_copy(&j, &p->border, place_of(arrays->x));

@@ -22,7 +22,7 @@ INLINE int64_t count_phases(const layer *l, int a, int64_t results)
 ROUTINE segment phase_from(const layer *l, int a, int64_t first, int64_t end)
 {
     const form_axis *axis = &l->axes[a];
-    if (PLANNED(!l->adjoint || stride_of(axis) == 1))
+    if (!l->adjoint || stride_of(axis) == 1)
         return (segment){first, end - first, 1, 0, axis->taps, 1};
     segment s = {first, pieces_of(end - first, stride_of(axis)), stride_of(axis), 0, 0, tap_period(stride_of(axis), dilation_of(axis))};
     for (; s.tap < min_int(axis->taps, s.tap_step); s.tap++)

@@ -1,4 +1,4 @@
-/* How a gather starts and ends its sums. */
+/* How a data pass starts and ends its sums. */
 #ifndef SAMPLE_RUN_RESULTS_H
 #define SAMPLE_RUN_RESULTS_H
 
@@ -14,7 +14,7 @@ INLINE int writes_in_place(const layer *l, int64_t channels)
 ROUTINE void load_bias(const job *j, int64_t channel, int64_t count, int64_t step, real *bias)
 {
     clear(bias, round_up(count, LANES));
-    if (PLANNED(j->bias.at))
+    if (j->bias.at)
         move(LOAD, 0, advance(j->bias, channel), bias, &(loop){count, step, 1}, 1);
 }
 

@@ -40,7 +40,7 @@ ROUTINE void lay_in_place(window *w, const tensor *t)
 
 INLINE int64_t piece_origin(const span *s, int64_t piece)
 {
-    if (PLANNED(s->by_tap.stride))
+    if (s->by_tap.stride)
         return first_output(s->origin, piece, s->by_tap.stride, s->by_tap.dilation, s->by_tap.pad_before);
     return s->origin + piece * s->piece_step;
 }
@@ -130,7 +130,7 @@ ROUTINE void move_window(int mode, const tensor *t, place data, const window *w,
     const int flags = (w->padded ? PADDED : 0) | (owns_gaps ? OWNS_GAPS : 0);
     const int pairs_channels = holds_pairs(w) && !w->pairs.halves;
     const int64_t reals = pairs_channels ? (channels + 1) / 2 : channels;
-    if (PLANNED(mode == LOAD_WITH_ZEROS && clears_all(w) && !w->pairs.halves)) {
+    if (mode == LOAD_WITH_ZEROS && clears_all(w) && !w->pairs.halves) {
         clear(buffer, reals * w->channel_pitch);
         mode = LOAD;
     }
@@ -147,7 +147,7 @@ ROUTINE void move_window(int mode, const tensor *t, place data, const window *w,
         for (int a = 0; a < AXES && inside; a++) {
             const span *s = &w->axes[a];
             const clipped c = clip(s, piece[a]);
-            if (PLANNED(mode == LOAD_WITH_ZEROS && c.count < s->count)) {
+            if (mode == LOAD_WITH_ZEROS && c.count < s->count) {
                 loops[a].count = c.skipped;
                 move(CLEAR, 0, data, to, loops, AXES + 1);
                 loops[a].count = s->count - c.skipped - c.count;
@@ -159,9 +159,9 @@ ROUTINE void move_window(int mode, const tensor *t, place data, const window *w,
             to += c.skipped * s->pitch;
         }
         loops[AXES].count = channels;
-        if (PLANNED(inside && mode != ADD && deals_phases(t, w)))
+        if (inside && mode != ADD && deals_phases(t, w))
             move_phase(mode == LOAD_WITH_ZEROS ? LOAD : mode, &w->axes[DIMS], piece[DIMS], advance(data, from), to, loops);
-        else if (PLANNED(inside && pairs_channels))
+        else if (inside && pairs_channels)
             load_pairs(flags, advance(data, from), to, loops, AXES + 1, AXES);
         else if (inside)
             move_with(mode == LOAD_WITH_ZEROS ? LOAD : mode, flags, w->pairs, advance(data, from), to, loops, AXES + 1);
@@ -171,7 +171,7 @@ ROUTINE void move_window(int mode, const tensor *t, place data, const window *w,
 /* Returns the buffer of an aimed window for reading: the tensor itself, or `buffer`, loaded. */
 ROUTINE const real *open_window(const tensor *t, place data, window *w, int in_place, int64_t channel, int64_t channels, real *buffer)
 {
-    if (PLANNED(in_place)) {
+    if (in_place) {
         lay_in_place(w, t);
         return (const real *)advance(data, channel * t->channel_stride).at;
     }
