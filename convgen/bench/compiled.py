@@ -24,7 +24,9 @@ from convgen.bench.results import Figure, Settings
 from convgen.bench.timing import race
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import host
-from convgen.network import model, module, stages
+from convgen.network import stages
+from convgen.network.frontends.onnx import model
+from convgen.network.module import build as module
 
 HEADING = (
     "model         ours, ms  PyTorch, ms  order  speed-up  torch.compile  arena, MB  of PyTorch's"

@@ -15,7 +15,7 @@ from convgen.cli.values import per_axis, shape
 if TYPE_CHECKING:
     from convgen.compiler.plan.spec import Spec
     from convgen.compiler.toolchain.builder import Progress
-    from convgen.network.model import Model
+    from convgen.network.frontends.onnx.model import Model
     from convgen.network.stages import Program
 
 _MAX_AXES = 3
@@ -28,7 +28,7 @@ def read(path: str) -> Model:
             "--model reads its file with the onnx package, which is not installed: "
             "pip install onnx, or install convgen with its extra [onnx]"
         )
-    from convgen.network import model
+    from convgen.network.frontends.onnx import model
 
     return model.read(Path(os.path.expanduser(path)))
 
@@ -58,7 +58,8 @@ def compiled(
     """The model's steps. Whatever looks wrong with its export is said at once."""
     given = [shape(text, "--input-shape") for text in shapes or ()]
     model = read(path)
-    from convgen.network import inputs, stages
+    from convgen.network import stages
+    from convgen.network.frontends.onnx import inputs
 
     program = stages.compiled(
         model, inputs.input_shapes(model, given), train or (), input_grad=input_grad
@@ -77,7 +78,8 @@ def build(
     progress: Progress,
 ) -> str:
     """Generate the module, and return the report."""
-    from convgen.network import module, report
+    from convgen.network.module import build as module
+    from convgen.network.module import report
 
     library = module.build(
         program, spec, folder.parent, threads=threads, source_only=source_only, progress=progress
@@ -91,8 +93,8 @@ def formulas(path: str, input_size: str | None, format: str) -> str:
     model = read(path)
     from convgen.inspection.report import written
     from convgen.inspection.stack import StackReport
-    from convgen.network.refusals import shown
-    from convgen.network.stack.following import follow
+    from convgen.network.frontends.onnx.stack.following import follow
+    from convgen.network.ir.limits import shown
 
     first = model.inputs[0]
     if first.shape is None or not 1 <= len(first.shape) - 2 <= _MAX_AXES:

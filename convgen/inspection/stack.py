@@ -12,10 +12,10 @@ import sympy
 from convgen.compiler.symbolic.axis import equation
 from convgen.inspection import notation, sections
 from convgen.inspection.sections import Block, Claim, Heading, Verbatim
-from convgen.network.refusals import shown
-from convgen.network.stack.following import Stack
-from convgen.network.stack.passing import Sizes, passing, value
-from convgen.network.stack.tracks import Track
+from convgen.network.frontends.onnx.stack.following import Stack
+from convgen.network.frontends.onnx.stack.passing import Sizes, passing, value
+from convgen.network.frontends.onnx.stack.tracks import Track
+from convgen.network.ir.limits import shown
 
 _LISTED = 8
 

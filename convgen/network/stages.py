@@ -15,14 +15,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from convgen.network import backward, bands, fusion, initializers, lowering, recomputing
-from convgen.network.bands import Band
-from convgen.network.builder import Constants, Value
-from convgen.network.loops import Fused
-from convgen.network.lowering import Forward, Shape
-from convgen.network.model import Model, Node
-from convgen.network.program import Sweep, Tensor, needed
-from convgen.network.state import Named, State, state_of
+from convgen.network.frontends.onnx import initializers, lowering
+from convgen.network.frontends.onnx.lowering import Forward, Shape
+from convgen.network.frontends.onnx.model import Model, Node
+from convgen.network.ir.builder import Constants, Value
+from convgen.network.ir.loops import Fused
+from convgen.network.ir.operations import Sweep, Tensor, needed
+from convgen.network.module.state import Named, State, state_of
+from convgen.network.passes import autodiff, fuse, rematerialise, tile
+from convgen.network.passes.tile import Band
 
 
 @dataclass(frozen=True)
@@ -95,18 +96,18 @@ def _port(name: str, value: Value) -> Named:
 
 
 def _mode(forward: Forward, state: State, batch: int, *, is_fixed: bool, input_grad: bool) -> Mode:
-    derived = needed(backward.derive(forward, state.gradients, batch, input_grad=input_grad))
+    derived = needed(autodiff.derive(forward, state.gradients, batch, input_grad=input_grad))
     parts = {
         "take": forward.take,
         "compute": forward.compute,
         "give": forward.give,
-        "backward": recomputing.recomputed(forward.compute, derived),
+        "backward": rematerialise.recomputed(forward.compute, derived),
     }
     steps: dict[str, list[Fused | Band]] = {}
     kept: set[Tensor] = set()
     for name in reversed(parts):
         least = 1 if is_fixed else batch
-        steps[name] = bands.banded(fusion.fused(parts[name], kept, least), kept, least)
+        steps[name] = tile.banded(fuse.fused(parts[name], kept, least), kept, least)
         kept.update(tensor for step in steps[name] for tensor in step.reads)
     sweeps = sum(isinstance(step, Sweep) for part in parts.values() for step in part)
     inputs = tuple(value.tensor for value in forward.inputs)

@@ -13,7 +13,9 @@ from torch import nn
 
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import host
-from convgen.network import inputs, model, module, stages
+from convgen.network import stages
+from convgen.network.frontends.onnx import inputs, model
+from convgen.network.module import build as module
 
 _numbers = itertools.count()
 

@@ -9,7 +9,7 @@ from small_networks import NETWORKS, Lambda
 from torch import nn
 
 from convgen.compiler.toolchain import host
-from convgen.network import bands
+from convgen.network.passes import tile
 
 BATCH = 4
 
@@ -24,7 +24,7 @@ def small_bands(monkeypatch):
         "_LEAST_PIECES": 2,
         "_LEAST_PER_WEIGHT": 1,
     }.items():
-        monkeypatch.setattr(bands, name, value)
+        monkeypatch.setattr(tile, name, value)
 
 
 def built(members, examples, folder, **options):

@@ -14,8 +14,8 @@ from torch.nn.utils.parametrizations import weight_norm
 from typer.testing import CliRunner
 
 from convgen.cli import app
-from convgen.network import model
-from convgen.network.refusals import MAX_NODES
+from convgen.network.frontends.onnx import model
+from convgen.network.ir.limits import MAX_NODES
 
 RELU = [make_node("Relu", ["x"], ["y"])]
 SCALED = [make_node("Mul", ["x", "w"], ["y"])]

@@ -9,8 +9,8 @@ import pytest
 from network_support import as_tuple, build, program
 from onnx.backend.test.case.node import collect_testcases
 
-from convgen.network.operators import LOWERINGS
-from convgen.network.refusals import MAX_RANK
+from convgen.network.frontends.onnx.operators import LOWERINGS
+from convgen.network.ir.limits import MAX_RANK
 
 pytestmark = pytest.mark.slow
 

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from convgen.cli import app
 from convgen.compiler.toolchain import host
-from convgen.network.program import Product
+from convgen.network.ir.operations import Product
 
 X = np.random.default_rng(0).standard_normal((6, 3, 10, 10), np.float32)
 LABELS = np.arange(6) % 5

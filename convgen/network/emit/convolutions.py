@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from convgen.compiler.plan.passes import Axis, Form, Pass
 from convgen.compiler.plan.spec import Spec
-from convgen.network.bands import Band, flattened
-from convgen.network.loops import Fused
-from convgen.network.program import Product, Tensor
+from convgen.network.ir.loops import Fused
+from convgen.network.ir.operations import Product, Tensor
+from convgen.network.passes.tile import Band, flattened
 
 
 def form_of(product: Product) -> Form:

@@ -10,18 +10,19 @@ from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.isa import ISAS
 from convgen.compiler.plan.passes import Form, Frozen, Pass
 from convgen.compiler.plan.spec import Spec
-from convgen.network import arena, optimisers
 from convgen.network.emit import convolutions, spelling
 from convgen.network.emit.scratch import Scratch
 from convgen.network.emit.series import series
 from convgen.network.emit.tables import Tables
-from convgen.network.program import SETTINGS
-from convgen.network.refusals import MAX_ARENA_BYTES, MAX_RANK
-from convgen.network.runtime import INITIAL
+from convgen.network.ir.limits import MAX_ARENA_BYTES, MAX_RANK
+from convgen.network.ir.operations import SETTINGS
+from convgen.network.module import optimisers
+from convgen.network.module.runtime import INITIAL
+from convgen.network.module.state import FILE_FORMAT, MAGIC
+from convgen.network.passes import memory
 from convgen.network.stages import Program
-from convgen.network.state import FILE_FORMAT, MAGIC
 
-_LINE_BYTES = arena.LINE * arena.BYTES
+_LINE_BYTES = memory.LINE * memory.BYTES
 
 _STATUSES = {
     "OK": "no error",
@@ -67,19 +68,19 @@ def library(program: Program, spec: Spec, threads: int) -> Library:
 
     tables, arena_size = Tables({form: number for number, form in enumerate(passes)}, scratch), 0
     for mode_name, mode in program.modes.items():
-        layout = arena.lay_out(lists[mode_name], scratch.tensors, mode.inputs)
+        layout = memory.lay_out(lists[mode_name], scratch.tensors, mode.inputs)
         arena_size = max(arena_size, layout.size)
         for part_name, part in mode.parts.items():
             tables.lists[f"{mode_name}_{part_name}"] = tables.span(part, layout.offsets)
     for optimiser, update in optimisers.updates(program.state.trained_size).items():
         tables.lists[optimiser] = tables.span(update, {})
-    arena_bytes = arena_size * arena.BYTES + _LINE_BYTES
+    arena_bytes = arena_size * memory.BYTES + _LINE_BYTES
     if arena_bytes > MAX_ARENA_BYTES:
         raise ValueError(
             f"the arena would take {arena_bytes / 2**30:.0f} GiB, and the limit is "
             f"{MAX_ARENA_BYTES // 2**30}; give a smaller --input-shape"
         )
-    state_bytes = (program.state.size + 3 * program.state.trained_size) * arena.BYTES + _LINE_BYTES
+    state_bytes = (program.state.size + 3 * program.state.trained_size) * memory.BYTES + _LINE_BYTES
     values = {"arena_bytes": arena_bytes, "state_bytes": state_bytes, "threads": threads}
     own = _written(program, spec, tables, passes=passes, **values)
     return Library(frozen.sources + own, passes, frozen, arena_bytes, state_bytes, threads)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from convgen.compiler.plan.passes import Workspace
-from convgen.network import arena
-from convgen.network.bands import Band
-from convgen.network.blocks import blocks
-from convgen.network.loops import Fused, Loop
-from convgen.network.program import Product, Step, Tensor
+from convgen.network.ir.loops import Fused, Loop
+from convgen.network.ir.operations import Product, Step, Tensor
+from convgen.network.passes import memory
+from convgen.network.passes.blocks import blocks
+from convgen.network.passes.tile import Band
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Scratch:
 
     workspace: Callable[[Product], Workspace]
     tensors: dict[Step, Tensor] = field(default_factory=dict)
-    slots: dict[Band, tuple[int, arena.Layout]] = field(default_factory=dict)
+    slots: dict[Band, tuple[int, memory.Layout]] = field(default_factory=dict)
 
     def reserve(self, steps: Iterable[Fused | Band], threads: int) -> None:
         """Note what these steps need on up to that many threads."""
@@ -32,10 +32,10 @@ class Scratch:
             self.reserve(step.steps, threads=1)
             count, layout = (
                 min(step.pieces, threads),
-                arena.lay_out(step.steps, self.tensors, ()),
+                memory.lay_out(step.steps, self.tensors, ()),
             )
             self.slots[step] = count, layout
             return count * layout.size
         if isinstance(step, Product):
-            return -(-max(map(self.workspace(step).size, (threads, 1))) // arena.BYTES)
+            return -(-max(map(self.workspace(step).size, (threads, 1))) // memory.BYTES)
         return blocks(step).scratch if isinstance(step, Loop) else 0

@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 from sympy.codegen.cfunctions import expm1, log1p
 
-from convgen.network.elementwise import Logistic, names_in
+from convgen.network.ir.elementwise import Logistic, names_in
 
 #: The functions of `templates/network/run/functions.h.j2`.
 _FUNCTIONS = {

@@ -8,13 +8,13 @@ from math import prod
 from typing import NamedTuple, TypeVar
 
 from convgen.compiler.plan.passes import Form
-from convgen.network import taps
-from convgen.network.bands import Band
-from convgen.network.blocks import Blocks, blocks
 from convgen.network.emit import convolutions, spelling
 from convgen.network.emit.scratch import Scratch
-from convgen.network.loops import Fused, Loop, Term
-from convgen.network.program import Noise, Product, Tensor, Use, Window
+from convgen.network.ir import taps
+from convgen.network.ir.loops import Fused, Loop, Term
+from convgen.network.ir.operations import Noise, Product, Tensor, Use, Window
+from convgen.network.passes.blocks import Blocks, blocks
+from convgen.network.passes.tile import Band
 
 #: Fewer elements than this, times the work on each, are done sooner than a second thread starts.
 _WORTH_THREADS = 2**16

@@ -1,0 +1,1 @@
+"""From a framework's operators to the IR's builder."""

@@ -1,0 +1,206 @@
+"""Operators that rearrange, cut and join."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from convgen.network.frontends.onnx.constants import Array
+from convgen.network.frontends.onnx.operators.call import Call, Lowering, Pile
+from convgen.network.ir import taps
+from convgen.network.ir.builder import Value
+from convgen.network.ir.limits import Unsupported, require
+
+
+def _reshape(call: Call) -> Value:
+    source, shape = call.value(0), call.setting(1, "shape") or []
+    if not call.get("allowzero"):
+        require(0 not in shape[source.ndim :], f"it cannot reshape {source.shape} to {shape}")
+        shape = [size or source.shape[axis] for axis, size in enumerate(shape)]
+    if shape.count(-1) == 1 and 0 not in shape:
+        shape[shape.index(-1)] = source.tensor.size // -prod(shape)
+    return call.builder.reshape(source, shape)
+
+
+def _flatten(call: Call) -> Value:
+    source = call.value(0)
+    axis = source.ndim if call["axis"] == source.ndim else call.axis(source.ndim)
+    return call.builder.reshape(source, (prod(source.shape[:axis]), prod(source.shape[axis:])))
+
+
+def _squeeze(call: Call) -> Value:
+    source, given = call.value(0), call.setting(1, "axes")
+    ones = [axis for axis, size in enumerate(source.shape) if size == 1]
+    axes = ones if given is None else call.axes(given, source.ndim)
+    return call.builder.reshape(source, [n for a, n in enumerate(source.shape) if a not in axes])
+
+
+def _unsqueeze(call: Call) -> Value:
+    source, given = call.value(0), call.setting(1, "axes") or []
+    shape = list(source.shape)
+    for axis in sorted(call.axes(given, source.ndim + len(given))):
+        shape.insert(axis, 1)
+    return call.builder.reshape(source, shape)
+
+
+def _transpose(call: Call) -> Value:
+    source = call.value(0)
+    # PyTorch writes the axes of a movedim as it was given them, negative or not.
+    order = call.axes(call.get("perm", range(source.ndim)[::-1]), source.ndim)
+    require(len(order) == source.ndim, f"its perm does not fit {source.shape}")
+    return source.transposed(order)
+
+
+def _expand(call: Call) -> Value:
+    return call.builder.expand(call.value(0), call.setting(1, "shape") or ())
+
+
+def _tile(call: Call) -> Value:
+    result, repeats = call.value(0), call.setting(1, "repeats") or []
+    require(len(repeats) == result.ndim, f"its repeats do not fit {result.shape}")
+    for axis, count in enumerate(repeats):
+        before, size, after = result.shape[:axis], result.shape[axis], result.shape[axis + 1 :]
+        single = call.builder.reshape(result, (*before, 1, size, *after))
+        several = call.builder.expand(single, (*before, count, size, *after))
+        result = call.builder.reshape(several, (*before, count * size, *after))
+    return result
+
+
+def sliced(size: int, start: int, end: int, step: int) -> range:
+    """ONNX's slice of an axis. Unlike Python's, a backward one never starts before the axis."""
+    require(step != 0, "it has a step of 0")
+    return range(size)[max(start, -size) : end : step]
+
+
+def _slice(call: Call) -> Value:
+    source = call.value(0)
+    starts, ends = call.setting(1, "starts") or [], call.setting(2, "ends") or []
+    axes = call.axes(call.setting(3, "axes") or range(len(starts)), source.ndim)
+    steps = call.setting(4, "steps") or [1] * len(starts)
+    ranges = list(map(range, source.shape))
+    for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
+        ranges[axis] = sliced(source.shape[axis], *bounds)
+    return call.builder.slice(source, ranges)
+
+
+def _along(value: Value, axis: int, start: int, length: int) -> list[range]:
+    ranges = list(map(range, value.shape))
+    ranges[axis] = range(start, start + length)
+    return ranges
+
+
+def _split(call: Call) -> list[Value]:
+    source, count = call.value(0), len(call.node.outputs)
+    axis = call.axis(source.ndim)
+    size = source.shape[axis]
+    each = -(-size // count)
+    lengths = call.setting(1, "split") or [each] * (count - 1) + [size - each * (count - 1)]
+    require(sum(lengths) == size and min(lengths) >= 0, f"it cannot split {size} into {lengths}")
+    parts = zip(accumulate(lengths, initial=0), lengths, strict=False)
+    return [call.builder.slice(source, _along(source, axis, *part)) for part in parts]
+
+
+def _picked(call: Call, source: Value, axis: int, indices: Array) -> Value:
+    size, given = source.shape[axis], indices.ravel().tolist()
+    require(all(-size <= i < size for i in given), f"an index lies outside an axis of {size}")
+    if given == list(range(size)):  # as the default exporter writes a mere change of strides
+        result = source
+    elif len(given) == 1:
+        result = call.builder.slice(source, _along(source, axis, given[0] % size, 1))
+    else:
+        picks = taps.picked(size, [i % size for i in given])
+        result = call.builder.window("weigh", source, {axis: picks})
+    shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
+    return call.builder.reshape(result, shape)
+
+
+def _indices(call: Call) -> Array:
+    given = call.setting(1, "indices") or []
+    return np.reshape(given, np.shape(np.asarray(call.inputs[1])))
+
+
+def _gather(call: Call) -> Value:
+    return _picked(call, call.value(0), call.axis(call.value(0).ndim), _indices(call))
+
+
+def _gather_nd(call: Call) -> Value:
+    """The leading axes become one. PyTorch's default exporter resizes a single axis with this."""
+    if call["batch_dims"]:
+        raise Unsupported("its batch_dims is not 0")
+    source, indices = call.value(0), _indices(call)
+    sizes, rest = source.shape[: indices.shape[-1]], source.shape[indices.shape[-1] :]
+    require((indices < sizes).all() and (-indices <= sizes).all(), f"an index lies outside {sizes}")
+    flat = np.ravel_multi_index(tuple(np.moveaxis(indices % sizes, -1, 0)), sizes)
+    return _picked(call, call.builder.reshape(source, (prod(sizes), *rest)), 0, np.asarray(flat))
+
+
+def _concat(call: Call) -> Value:
+    """One that extends an earlier one only adds its new pieces to that one's tensor."""
+    builder, within = call.builder, call.within
+    filled = [given for given in call.inputs if given is not None and 0 not in given.shape]
+    values = [builder.value(given) for given in filled]
+    axis = call.axis(values[0].ndim)
+    require(
+        len({(v.ndim, v.shape[:axis], v.shape[axis + 1 :]) for v in values}) == 1,
+        f"it cannot join shapes {', '.join(str(v.shape) for v in values)} on axis {axis}",
+    )
+    if len(values) == 1:
+        return values[0]
+    pieces = [*within.joined.get((values[0], axis), values[:1]), *values[1:]]
+    starts = list(accumulate((piece.shape[axis] for piece in pieces), initial=0))
+    extended = (
+        number
+        for number, pile in enumerate(within.piles)
+        if pile.axis == axis and pile.pieces == pieces[: len(pile.pieces)]
+    )
+    number = next(extended, len(within.piles))
+    within.lengths[number] = max(within.lengths.get(number, 0), starts[-1])
+    if number == len(within.piles) or within.piles[number].room.shape[axis] < starts[-1]:
+        like = max(pieces, key=lambda piece: (piece.tensor.batched, piece.tensor.size))
+        shape = (*like.shape[:axis], within.lengths[number], *like.shape[axis + 1 :])
+        within.piles[number : number + 1] = [Pile(axis, [], builder.blank(shape, like))]
+    pile = within.piles[number]
+    for piece, start in list(zip(pieces, starts, strict=False))[len(pile.pieces) :]:
+        builder.place(pile.room, _along(pile.room, axis, start, piece.shape[axis]), piece)
+    pile.pieces = pieces
+    result = builder.slice(pile.room, _along(pile.room, axis, 0, starts[-1]))
+    within.joined[result, axis] = pieces
+    return result
+
+
+def _depth_and_space(call: Call) -> Value:
+    builder, source, block = call.builder, call.value(0), call["blocksize"]
+    require(source.ndim == 4 and block >= 1, f"its blocksize does not fit shape {source.shape}")
+    n, c, h, w = source.shape
+    by_channel = call.get("mode") == "CRD"
+    if call.node.operator == "SpaceToDepth":
+        split = builder.reshape(source, (n, c, h // block, block, w // block, block))
+        moved = split.transposed((0, 1, 3, 5, 2, 4) if by_channel else (0, 3, 5, 1, 2, 4))
+        return builder.reshape(moved, (n, c * block**2, h // block, w // block))
+    c //= block**2
+    if by_channel:
+        moved = builder.reshape(source, (n, c, block, block, h, w)).transposed((0, 1, 4, 2, 5, 3))
+    else:
+        moved = builder.reshape(source, (n, block, block, c, h, w)).transposed((0, 3, 4, 1, 5, 2))
+    return builder.reshape(moved, (n, c, h * block, w * block))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Concat": _concat,
+    "DepthToSpace": _depth_and_space,
+    "Expand": _expand,
+    "Flatten": _flatten,
+    "Gather": _gather,
+    "GatherND": _gather_nd,
+    "Identity": lambda call: call.value(0),
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "SpaceToDepth": _depth_and_space,
+    "Split": _split,
+    "Squeeze": _squeeze,
+    "Tile": _tile,
+    "Transpose": _transpose,
+    "Unsqueeze": _unsqueeze,
+}

@@ -1,0 +1,1 @@
+"""The intermediate representation: typed tensors, operations on them, and their builder."""

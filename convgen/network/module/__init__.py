@@ -1,0 +1,1 @@
+"""A network as a stand-alone module: its state, optimisers, C interface and Python class."""

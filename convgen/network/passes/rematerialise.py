@@ -1,0 +1,101 @@
+"""Computing a forward result again in the backward pass, instead of keeping it."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from math import prod
+
+from convgen.network.ir.elementwise import OPERATORS
+from convgen.network.ir.operations import Noise, Operation, Product, Sweep, Tensor, renamed, writers
+
+#: Products are repeated too, until no more than this share of what an eager framework keeps is
+#: kept, or until one repeat of each adds this share to the multiplications.
+_MEMORY_SHARE, _WORK_SHARE = 0.42, 0.03
+
+#: Each product that is considered takes a walk through the whole graph.
+_MOST_TRIED = 16
+
+Makers = dict[Tensor, Operation]
+
+
+def recomputed(forward: Sequence[Operation], backward: Sequence[Operation]) -> list[Operation]:
+    """The backward pass, with each repeated operation just before what first reads it."""
+    makers = _repeated(forward, backward)
+    copies: dict[Tensor, Tensor] = {}
+    order = {operation: index for index, operation in enumerate(forward)}
+    stored, result = _stored(forward), []
+    for operation in backward:
+        wanted = [t for t in _missing(operation.reads, makers, copies) if t in makers]
+        for maker in sorted({makers[tensor] for tensor in wanted}, key=order.__getitem__):
+            copies.update({tensor: tensor.like() for tensor in maker.writes})
+            result.append(renamed(maker, copies))
+        result.append(renamed(operation, copies))
+        # A chain of residual sums repeats several products at once. Their results would crowd the
+        # arena until their own turns, so only what a layer reads stays.
+        if sum(isinstance(makers[tensor], Product) for tensor in wanted) > 1:
+            copies = {t: copy for t, copy in copies.items() if t in stored or t not in wanted}
+    return result
+
+
+def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Makers:
+    """What is not kept: whatever is elementwise, and the results of the cheapest products."""
+    made = writers(forward)
+    read = {tensor for operation in backward for tensor in operation.reads if tensor in made}
+    sweeps = [operation for operation in (*forward, *backward) if isinstance(operation, Sweep)]
+    broadcast = {t for sweep in sweeps for t, reach in sweep.operands.values() if reach.repeats}
+    single = {t: found[0] for t, found in made.items() if len(found) == 1 and t not in broadcast}
+    stored = _stored(forward)
+
+    def settled(products: Container[Operation]) -> tuple[Makers, int]:
+        makers = {t: op for t, op in single.items() if _is_elementwise(op) or op in products}
+        there = read - makers.keys() | broadcast
+        for tensor in [tensor for tensor in makers if tensor in read]:
+            missing = _missing([tensor], makers, there)
+            extra = sum(t.size for t in missing if t not in makers and not t.home)
+            if extra > tensor.size or (extra == tensor.size and tensor in stored):
+                del makers[tensor]
+                missing = {tensor}
+            there |= missing
+        return makers, sum(t.size for t in there if t in made and t not in makers)
+
+    # A framework keeps all that a gradient reads, but a ReLU's result stands in for its operand.
+    in_place = {t for sweep in sweeps if sweep.formula == OPERATORS["Relu"] for t in sweep.reads}
+    goal = _MEMORY_SHARE * sum(tensor.size for tensor in read - in_place)
+    spare = _WORK_SHARE * sum(_work(op) for op in (*forward, *backward) if isinstance(op, Product))
+    products = [op for op in single.values() if isinstance(op, Product) and _work(op) <= spare]
+    chosen: list[Operation] = []
+    makers, kept = settled(chosen)
+    for product in sorted(products, key=lambda op: _work(op) / op.writes[0].size)[:_MOST_TRIED]:
+        if kept > goal and _work(product) <= spare:
+            other, less = settled([*chosen, product])
+            if less < kept:
+                makers, kept, spare = other, less, spare - _work(product)
+                chosen.append(product)
+    return makers
+
+
+def _stored(forward: Sequence[Operation]) -> set[Tensor]:
+    """What has to lie in memory, since something other than a sweep reads it."""
+    return {t for step in forward if not isinstance(step, Sweep) for t in step.reads}
+
+
+def _work(product: Product) -> int:
+    return product.layer.batch * prod(product.layer.g_size) * product.arrays["w"].size
+
+
+def _is_elementwise(operation: Operation) -> bool:
+    is_store = isinstance(operation, Sweep) and operation.kind == "store"
+    return is_store or isinstance(operation, Noise)
+
+
+def _missing(
+    wanted: Iterable[Tensor], makers: Mapping[Tensor, Operation], there: Container[Tensor]
+) -> set[Tensor]:
+    """`wanted` and what `makers` need for it, short of what is `there`."""
+    found, stack = set(), list(wanted)
+    while stack:
+        tensor = stack.pop()
+        if tensor not in found and tensor not in there:
+            found.add(tensor)
+            stack += makers[tensor].reads if tensor in makers else ()
+    return found
