@@ -15,7 +15,7 @@ from convgen.bench.targets import MANY_THREADS
 from convgen.bench.timing import race
 from convgen.compiler.toolchain import host
 from convgen.compiler.toolchain.tools import ToolchainError
-from convgen.runtime.library import KernelPlan
+from convgen.runtime.kernel import KernelPlan
 
 
 def describe(settings: Settings) -> dict[str, str]:

@@ -22,8 +22,8 @@ from convgen.bench.timing import race
 from convgen.compiler.emit.rendering import Unit
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import builder, cc, host
+from convgen.runtime.arguments import MAX_THREADS
 from convgen.runtime.host import memory_limit
-from convgen.runtime.layer import MAX_THREADS
 
 #: What holds each of PyTorch's three libraries to an instruction set, or to their nearest.
 _PYTORCH_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")

@@ -20,7 +20,8 @@ from convgen.compiler.plan.spec import (
 from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.runtime import tuning
 from convgen.runtime.device import Device, on_gpu
-from convgen.runtime.library import Kernel, Library, Request
+from convgen.runtime.kernel import Kernel, Request
+from convgen.runtime.library import Library
 from convgen.runtime.names import DTYPE_SUFFIXES, REAL_DTYPES
 from convgen.runtime.sources import Source
 

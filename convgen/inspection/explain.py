@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from convgen.inspection.drawing import draw_windows
-from convgen.runtime.library import KernelPlan
+from convgen.runtime.kernel import KernelPlan
 from convgen.runtime.problem import Problem
 
 _COLUMNS = ("pass", "kernel", "algorithm", "target", "tasks", "workspace")

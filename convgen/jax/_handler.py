@@ -16,7 +16,7 @@ import jax
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import cache_folder, cc, host, keys
 from convgen.runtime.arrays import dtype_named
-from convgen.runtime.library import Kernel
+from convgen.runtime.kernel import Kernel
 from convgen.runtime.names import variant_name
 
 #: One handler serves all three. The names are for whoever reads a program or a profile.
@@ -98,7 +98,7 @@ def add(
     problem = ffi.new(ffi.typeof(kernel.problem), kernel.problem[0])
     problem.run_team = ffi.cast(ffi.typeof(problem.run_team), run_team)
     plan = kernel.plan(threads)
-    status_text = getattr(library.symbols, f"{library.name}_status_text")
+    status_text = library.function("status_text")
     record = _Pass(
         key,
         *(int(ffi.cast("uintptr_t", it)) for it in (kernel.function, status_text, problem)),

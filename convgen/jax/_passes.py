@@ -14,7 +14,7 @@ from convgen.compiler.toolchain import host
 from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.jax import _arrange, _handler, _report
 from convgen.jax._readings import OUT, Reading
-from convgen.runtime.library import Kernel
+from convgen.runtime.kernel import Kernel
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ A call goes through these, in order:
     planner, steps     which kernels compute each result
     plans              that as data, its one executor, and its one cache
     device             what allocates, copies and launches: `host`, `tensors` or `gpu`
-    library            the C functions
+    kernel, library    one pass of a C library, and the loader of that library
 
 It imports NumPy and cffi only, and its own modules by relative name.
 """

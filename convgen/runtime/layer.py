@@ -10,7 +10,6 @@ from .arguments import Shape
 PADDING_NAMES = relations.PADDING_NAMES
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 ALGORITHMS = ("auto", "direct", "winograd", "fft", "tune")
-MAX_THREADS = 1024
 
 Padding = int | str | tuple[int | tuple[int, int], ...]
 
@@ -46,7 +45,7 @@ def checked(*options: Any, tf32: Any = None) -> Layer:
         else arguments.per_axis("output_padding", given.output_padding, 0),
         arguments.choice("padding_mode", given.padding_mode, PADDING_MODES),
         arguments.choice("algorithm", given.algorithm, ALGORITHMS),
-        None if given.threads is None else arguments.integer("threads", given.threads, 1),
+        arguments.threads(given.threads),
         tf32=None if tf32 is None else arguments.flag("tf32", tf32),
     )
     _check_together(layer)
@@ -96,8 +95,6 @@ def _check_together(layer: Layer) -> None:
             "padding='causal' cannot be transposed, since the adjoint of a causal layer looks "
             "ahead. For causal upsampling with a kernel of size k, write padding=[(0, k - stride)]"
         )
-    if (layer.threads or 0) > MAX_THREADS:
-        raise ValueError(f"threads={layer.threads} must be at most {MAX_THREADS}")
     extra = layer.output_padding
     if not (any(extra) if isinstance(extra, tuple) else extra):
         return

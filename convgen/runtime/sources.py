@@ -11,8 +11,9 @@ from numpy import ndarray
 
 from . import host, tensors
 from .device import Device, on_gpu
+from .kernel import Kernel, Request
 from .layer import Layer
-from .library import Kernel, Library, Request
+from .library import Library
 from .names import REAL_DTYPES, variant_name
 
 #: By the type of an array, the function that gives its library's keys. A device may add its own.

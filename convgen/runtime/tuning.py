@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .device import Device
-from .library import Kernel, Library, Request
+from .kernel import Kernel, Request
+from .library import Library
 from .plans import slots
 from .steps import Real
 

@@ -19,7 +19,7 @@ from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.runtime import plans
 from convgen.runtime.arguments import Shape
 from convgen.runtime.device import Device
-from convgen.runtime.library import Kernel
+from convgen.runtime.kernel import Kernel
 from convgen.runtime.names import DTYPE_SUFFIXES, variant_name
 from convgen.runtime.planner import CallPlanner
 from convgen.runtime.problem import Problem, resolve

@@ -13,7 +13,7 @@ import torch
 import convgen.torch
 from convgen.bench.timing import race
 from convgen.runtime.gpu.frameworks import Torch
-from convgen.runtime.library import Kernel
+from convgen.runtime.kernel import Kernel
 
 LAYERS = 20
 

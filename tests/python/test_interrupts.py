@@ -14,7 +14,7 @@ import torch
 
 import convgen.torch
 from convgen import Conv
-from convgen.runtime.library import Kernel
+from convgen.runtime.kernel import Kernel
 
 #: Over 10^11 products, in arrays of 32 MiB at most.
 INPUT, WEIGHT, OUTPUT = (1, 256, 16384 + 127), (256, 256, 128), (1, 256, 16384)

@@ -13,7 +13,7 @@ from .. import sources
 from ..arrays import Array, Form, Layout
 from ..device import NULL, POINTER, Device, Launch, ffi, on_gpu
 from ..host import Host
-from ..library import Kernel
+from ..kernel import Kernel
 from ..steps import Real
 from . import dlpack
 from .dlpack import Borrowed
@@ -129,7 +129,7 @@ class _Mixed(Gpu):
             launch(kernel, pointers, threads)
             # Only a general module's kernel can have an empty result, which is on no GPU.
             if not isinstance(kernel, Kernel) or Real(kernel, threads).layouts[-1].nbytes:
-                wait = getattr(kernel.library.symbols, f"{kernel.library.name}_wait")
+                wait = kernel.library.function("wait")
                 with self.current():
                     if status := wait(pointers[-1], ffi.cast(POINTER, self.stream())):
                         fail(kernel, status)

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import sources
-from ..arrays import Array, Layout, overlaps_itself
+from ..arrays import Array, Layout, check_not_broadcast
 from ..device import POINTER, Device, ffi
-from ..layers import Built, Layer, Slot
+from ..layers import Built, BuiltLayer, Slot, by_name
 from ..library import Library
-from ..plans import check_out
 from ..steps import copied
 from . import device as device_of
 
-__all__ = ["Built", "Layer", "Passes"]
+__all__ = ["Built", "BuiltLayer", "Passes"]
 
 #: The kernels move 16 bytes at a time.
 _ALIGNMENT = 16
@@ -23,19 +22,10 @@ _ALIGNMENT = 16
 class Passes(Library):
     """A module's library for a GPU."""
 
-    def __init__(self, folder: str, name: str) -> None:
-        super().__init__(folder)
-        kind = "int (*)(int, void *, void *, void *, void *, int, void *, void *)"
-        self.run = ffi.cast(kind, getattr(self.symbols, f"{name}_run"))
-
-    def bind(self, layer: Layer, built: Built, slots: Sequence[Slot | None]) -> Any:
+    def bind(self, layer: BuiltLayer, built: Built, slots: Sequence[Slot | None]) -> Any:
         """The function of a pass's two operands, its bias, `out` and `accumulate`."""
         kernels = [_Kernel(self, layer.name, built.number, adds) for adds in (False, True)]
-        layouts = {
-            it.name: Layout.of(it.shape, it.dtype, len(it.shape) - 2, it.axes is not None)
-            for it in slots
-            if it
-        }
+        layouts = {it.name: it.layout for it in slots if it}
 
         #: The device of operands that have been checked, and that needed no copy.
         known: dict[Any, Device] = {}
@@ -53,22 +43,15 @@ class Passes(Library):
                 if not (a | b | c | (d := device.address(result))) % _ALIGNMENT:
                     launch(device, (a, b, c, d), False)
                     return result
-            pairs = zip(slots, (first, second, bias, out), strict=True)
-            given = {
-                it: value
-                for it, value in pairs
-                if it and not (value is None and it.name in ("bias", "out"))
-            }
-            named = {it.name: value for it, value in given.items()}
+            given = by_name(slots, (*operands, out))
+            named = {name: value for name, (_, value) in given.items()}
             device = device_of(named, None, self.manifest["emulate"])
             arrays = {name: device.accept(name, value) for name, value in named.items()}
-            for it in given:
-                form = device.form(arrays[it.name])
-                it.check(layer.name, form.shape, form.dtype)
+            for name, (slot, _) in given.items():
+                slot.check(layer, device.form(arrays[name]))
             if out is not None:
-                if overlaps_itself(device.form(arrays["out"])):
-                    raise ValueError("out is broadcast: pass an array of its own")
-                check_out(device, list(arrays), list(arrays.values()))
+                check_not_broadcast(device.form(arrays["out"]))
+                device.check_out(list(arrays), list(arrays.values()))
             dense = {name: _dense(device, it, layouts[name]) for name, it in arrays.items()}
             if out is None:
                 dense["out"] = _dense(device, device.empty(layouts["out"]), layouts["out"])
@@ -88,10 +71,10 @@ class _Kernel:
 
     def __init__(self, library: Passes, layer: str, number: int, adds: bool) -> None:
         self.library, self.entry = library, f"the layer {layer!r}"
-        self._number, self._adds = number, adds
+        self._run, self._number, self._adds = library.untyped("run"), number, adds
 
     def queue(self, pointers: Sequence[Any], scratch: Any, stream: Any) -> Any:
-        return self.library.run(self._number, *pointers, self._adds, scratch, stream)
+        return self._run(self._number, *pointers, self._adds, scratch, stream)
 
     def check(self, status: int) -> None:
         raise RuntimeError(f"{self.entry}: {self.library.status_text(status)}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array, Layout
 from ..device import NULL, POINTER, Device, Launch, ffi
-from ..library import Kernel
+from ..kernel import Kernel
 
 _STATUSES_OF_CUDA = ("bad_pointer", "bad_processor", "no_driver", "launch_failed")
 
@@ -75,7 +75,7 @@ def fail(kernel: Kernel, status: int) -> None:
     """Raise the error that a status stands for, with CUDA's own words where it had any."""
     library = kernel.library
     if status in map(library.constant, _STATUSES_OF_CUDA):
-        cause = library.text(getattr(library.symbols, f"{library.name}_failure_text")())
+        cause = library.text(library.function("failure_text")())
         error = ValueError if status == library.constant("bad_pointer") else RuntimeError
         raise error(f"{kernel.entry}: {library.status_text(status)} ({cause})")
     kernel.check(status)
