@@ -12,7 +12,7 @@ from convgen.bench import checks, passes, peer
 from convgen.bench.layers import BenchError, Layer
 from convgen.bench.passes import Operands, Run, our_pass
 from convgen.bench.results import Result, Settings
-from convgen.bench.timing import Call, race
+from convgen.bench.timing import Timed, race
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class _WithTf32:
         return self.run()
 
 
-def event_clock(call: Call, repeats: int) -> float:
+def event_clock(call: Timed, repeats: int) -> float:
     """The stopwatch for calls that queue their work on the current stream."""
     start, end = _event(), _event()
     start.record()
@@ -36,7 +36,7 @@ def event_clock(call: Call, repeats: int) -> float:
     return float(start.elapsed_time(end)) / 1e3
 
 
-def _tuned_clock(call: Call, repeats: int) -> float:
+def _tuned_clock(call: Timed, repeats: int) -> float:
     """cuDNN tries its algorithms and keeps the best, as it would for a training script."""
     tf32 = isinstance(call, _WithTf32)
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=tf32):

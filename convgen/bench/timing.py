@@ -9,10 +9,10 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-Call = Callable[[], object]
+Timed = Callable[[], object]
 
 #: Seconds that a number of consecutive calls take.
-Stopwatch = Callable[[Call, int], float]
+Stopwatch = Callable[[Timed, int], float]
 
 STATISTICS: dict[str, Callable[[list[float]], float]] = {"median": statistics.median, "min": min}
 
@@ -21,7 +21,7 @@ _SHORTEST_TURN = 5e-4
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def wall_clock(call: Call, repeats: int) -> float:
+def wall_clock(call: Timed, repeats: int) -> float:
     """The stopwatch for calls that return when their work is done."""
     start = time.perf_counter()
     for _ in range(repeats):
@@ -30,7 +30,7 @@ def wall_clock(call: Call, repeats: int) -> float:
 
 
 def race(
-    calls: Sequence[Call],
+    calls: Sequence[Timed],
     seconds: float,
     statistic: str = "median",
     stopwatch: Stopwatch = wall_clock,
@@ -54,7 +54,7 @@ def race(
     return [STATISTICS[statistic](times) for times in samples]
 
 
-def _calls_per_turn(call: Call, stopwatch: Stopwatch) -> int:
+def _calls_per_turn(call: Timed, stopwatch: Stopwatch) -> int:
     """Warm a call up. A short one is repeated, so that reading the clock does not count."""
     seconds = stopwatch(call, 1)
     if seconds < 100 * _SHORTEST_TURN:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _WHICH, _WHAT, _HOW, _OUTPUT = "Which layers", "What to measure", "How", "Output"
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
-Pass = Literal["backward", "forward", "input", "weight", "per-sample", "double"]
+PassName = Literal["backward", "forward", "input", "weight", "per-sample", "double"]
 Dtype = Literal["float32", "float64", "float16", "bfloat16"]
 
 
@@ -48,7 +48,7 @@ def bench(
         Literal["both", "first", "last"], _option(_WHICH, "Where the channels lie in memory.")
     ] = "both",
     pass_name: Annotated[
-        Pass,
+        PassName,
         _option(_WHAT, "backward is input and weight together; double races that.", "--pass"),
     ] = "backward",
     scaling: Annotated[

@@ -121,7 +121,7 @@ def _probes(machine: Gpu, dims: int, dtype: str) -> list[Trial]:
 
 
 @dataclass(frozen=True)
-class Pass:
+class Profiled:
     """One pass of a layer, by the planner's choice, for a profiler to watch."""
 
     machine: Gpu
@@ -149,7 +149,7 @@ class Pass:
         return Trial(self.machine, self.layer, self.order, self.dtype, self.grad)
 
 
-class Race(Pass):
+class Race(Profiled):
     """Check every candidate of a pass, and time them beside PyTorch."""
 
     def run(self) -> Record:

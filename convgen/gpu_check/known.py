@@ -21,7 +21,7 @@ _numbers = count()
 
 
 @dataclass(frozen=True)
-class Race(cases.Pass):
+class Race(cases.Profiled):
     """One pass of a module for all of `layers`, beside the general kernel and PyTorch."""
 
     layers: tuple[Layer, ...]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from convgen.bench.timing import Call, race
+from convgen.bench.timing import Timed, race
 from convgen.compiler.on_demand import OnDemand
 from convgen.compiler.plan.spec import Spec
 from convgen.runtime import conv, gpu, tensors
@@ -56,7 +56,7 @@ class Gpu:
         context: AbstractContextManager[Any] = torch.cuda.nvtx.range(name)
         return context
 
-    def seconds(self, calls: Mapping[str, Call]) -> dict[str, float]:
+    def seconds(self, calls: Mapping[str, Timed]) -> dict[str, float]:
         """Each call's median time on the GPU alone: they take turns, as replays of graphs."""
         import torch
 
@@ -109,7 +109,7 @@ class Emulator(Gpu):
         """No profiler looks into the emulator."""
         return nullcontext()
 
-    def seconds(self, calls: Mapping[str, Call]) -> dict[str, float]:
+    def seconds(self, calls: Mapping[str, Timed]) -> dict[str, float]:
         """By the wall clock."""
         return dict(zip(calls, race(list(calls.values()), 0), strict=True))
 

@@ -104,7 +104,9 @@ def _tests(check: Check, seconds: float, report: Report) -> None:
         report({"case": "the other tests", "status": status, "cause": found[1]})
 
 
-def _passes(check: Check, kind: Callable[..., cases.Pass], layers: Sequence[Layer]) -> list[Case]:
+def _passes(
+    check: Check, kind: Callable[..., cases.Profiled], layers: Sequence[Layer]
+) -> list[Case]:
     # float16 stands for bfloat16, whose kernels are the same, and few cards are made for float64.
     dtypes = [dtype for dtype in check.dtypes if dtype not in ("bfloat16", "float64")]
     dtypes = dtypes or list(check.dtypes)
@@ -152,7 +154,7 @@ def _profile(check: Check, seconds: float, report: Report) -> None:
     if not (program := _program("ncu", report)):
         return
     first_of_each = {layer.family: layer for layer in reversed(check.layers)}
-    passes = _passes(check, cases.Pass, list(first_of_each.values()))
+    passes = _passes(check, cases.Profiled, list(first_of_each.values()))
     records: list[Record] = []
     with tempfile.TemporaryDirectory() as folder:
         (log := Path(folder, "log.csv")).touch()

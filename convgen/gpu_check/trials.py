@@ -11,7 +11,7 @@ import torch
 from convgen.bench import checks, peer
 from convgen.bench.layers import Layer
 from convgen.bench.passes import Operands
-from convgen.bench.timing import Call
+from convgen.bench.timing import Timed
 from convgen.gpu_check.cases import stored
 from convgen.gpu_check.machines import Gpu
 
@@ -44,7 +44,7 @@ class Trial:
         tensors = (self._operands.input, self._operands.weight, self._operands.grad_output)
         return [self.machine.ours(tensor) for tensor in (*tensors, self._result)]
 
-    def ours(self, candidate: int = 0) -> Call:
+    def ours(self, candidate: int = 0) -> Timed:
         """The pass, which writes `result`."""
         conv, (x, w, g, out) = self._conv(candidate), self.arrays
         if self.grad == "bias":
@@ -56,12 +56,12 @@ class Trial:
         }[self.grad]
         return partial(method, *arguments, out=out)
 
-    def rivals(self) -> dict[str, Call]:
+    def rivals(self) -> dict[str, Timed]:
         """PyTorch's pass. By default it lets cuDNN use TF32, and choose without timing."""
         exact = {"pytorch_without_tf32": self._theirs(False)} if self.dtype == "float32" else {}
         return {"pytorch": self._theirs(True), **exact}
 
-    def _theirs(self, tf32: bool) -> Call:
+    def _theirs(self, tf32: bool) -> Timed:
         run = peer.their_pass(self.layer, self.grad, self.order, self._operands)
 
         def call() -> object:
@@ -74,7 +74,7 @@ class Trial:
         """`error_of` a candidate."""
         return self.error_of(self.ours(candidate), self.kernel(candidate), reference_device)
 
-    def error_of(self, call: Call, kernel: str, reference_device: str) -> float:
+    def error_of(self, call: Timed, kernel: str, reference_device: str) -> float:
         """Run a call on a result full of NaN. This raises if it misses the accuracy bound."""
         if reference_device not in self._exact:
             self._exact[reference_device] = self._reference(reference_device)

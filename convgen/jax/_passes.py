@@ -18,7 +18,7 @@ from convgen.runtime.kernel import Kernel
 
 
 @dataclass(frozen=True)
-class Pass:
+class CustomCall:
     """How a compiled program calls a kernel. `operands` are `LHS` and `RHS` in the kernel's order.
 
     The `key` depends on the problem alone, so JAX's persistent cache serves other processes.
@@ -36,7 +36,7 @@ _added: dict[int, tuple[str, _handler.Counter]] = {}
 _unbuildable: dict[tuple[int, str, bool], str] = {}
 
 
-def find(reading: Reading, dtype: str, algorithm: str) -> Pass:
+def find(reading: Reading, dtype: str, algorithm: str) -> CustomCall:
     """The pass for a reading. Raises if no kernel can run it."""
     kind, run = (reading.convolution.dims, dtype, algorithm == "fft"), reading.as_run
     if kind in _unbuildable:
@@ -59,7 +59,7 @@ def find(reading: Reading, dtype: str, algorithm: str) -> Pass:
         if key not in _added:
             _added[key] = _handler.add(key, kernel, elements, *weight)
         _report.note_pass(reading, dtype, *_added[key])
-    return Pass(_handler.TARGETS[reading.grad], np.int64(key), operands)
+    return CustomCall(_handler.TARGETS[reading.grad], np.int64(key), operands)
 
 
 def _kernel(reading: Reading, dtype: str, algorithm: str) -> Kernel:

@@ -97,7 +97,7 @@ class Convolution:
 
 
 @dataclass(frozen=True)
-class Axis:
+class AxisReading:
     """The form along one axis, and how its `x` is cut from the array that plays it.
 
     That array gets `spread - 1` zeros between its elements, and then loses `crop` at its ends.
@@ -127,7 +127,7 @@ class Reading:
     w: int
     g: int
     reverse: tuple[int, ...]
-    axes: tuple[Axis, ...]
+    axes: tuple[AxisReading, ...]
 
     @property
     def grad(self) -> str:
@@ -181,7 +181,9 @@ class Reading:
     @property
     def as_run(self) -> Reading:
         """The same on the same memory. In a matrix product, swapping `x` and `g` turns `w`."""
-        plain = (Axis(size, 1, 1, 1, 0, 0, 1, (0, 0)) for size in self.convolution.sizes(self.g))
+        plain = (
+            AxisReading(size, 1, 1, 1, 0, 0, 1, (0, 0)) for size in self.convolution.sizes(self.g)
+        )
         if self.weight_rows and self.convolution.count(GROUPS) == 1 and self.axes == tuple(plain):
             return replace(self, x=self.g, g=self.x)
         return self
@@ -235,7 +237,9 @@ def readings(convolution: Convolution, w: int) -> list[Reading]:
     return found
 
 
-def _axis(c: Convolution, number: int, x: int, w: int, g: int, reverse: tuple[int, ...]) -> Axis:
+def _axis(
+    c: Convolution, number: int, x: int, w: int, g: int, reverse: tuple[int, ...]
+) -> AxisReading:
     sizes = [c.sizes(array)[number] for array in (LHS, RHS, OUT)]
     steps = [c.lhs_dilation[number], -c.rhs_dilation[number], -c.strides[number]]
     offset = c.padding[number][0]
@@ -250,7 +254,7 @@ def _axis(c: Convolution, number: int, x: int, w: int, g: int, reverse: tuple[in
     # Less than a stride of x may lie beyond the last window, as in any strided layer.
     crop = (max(-before, 0), -after if after <= -stride else 0)
     padding = (max(before, 0), max(after, 0))
-    return Axis(length - sum(crop), sizes[w], stride, dilation, *padding, spread, crop)
+    return AxisReading(length - sum(crop), sizes[w], stride, dilation, *padding, spread, crop)
 
 
 def _awkwardness(reading: Reading) -> tuple[int, bool]:

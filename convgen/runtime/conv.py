@@ -155,7 +155,7 @@ class Conv:
         return vars(self) | {"_layer": self._layer._asdict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _layer=layers.Layer(**state["_layer"]))
+        vars(self).update(state, _layer=layers.LayerOptions(**state["_layer"]))
 
     def output_shape(
         self,

@@ -14,7 +14,7 @@ ALGORITHMS = ("auto", "direct", "winograd", "fft", "tune")
 Padding = int | str | tuple[int | tuple[int, int], ...]
 
 
-class Layer(NamedTuple):
+class LayerOptions(NamedTuple):
     """The arguments of `Conv`. A named tuple, because every call hashes it."""
 
     stride: int | Shape
@@ -31,10 +31,10 @@ class Layer(NamedTuple):
     tf32: bool | None = None
 
 
-def checked(*options: Any, tf32: Any = None) -> Layer:
+def checked(*options: Any, tf32: Any = None) -> LayerOptions:
     """The layer with these options, each brought into a hashable form."""
-    given = Layer(*options)
-    layer = Layer(
+    given = LayerOptions(*options)
+    layer = LayerOptions(
         arguments.per_axis("stride", given.stride, 1),
         _padding(given.padding),
         arguments.per_axis("dilation", given.dilation, 1),
@@ -52,7 +52,7 @@ def checked(*options: Any, tf32: Any = None) -> Layer:
     return layer
 
 
-def check_axes(layer: Layer, dims: int) -> None:
+def check_axes(layer: LayerOptions, dims: int) -> None:
     """Refuse an option that is given for another number of axes than `dims`."""
     arguments.spread("stride", layer.stride, dims)
     arguments.spread("dilation", layer.dilation, dims)
@@ -89,7 +89,7 @@ def _axis_padding(entry: Any, given: object) -> int | tuple[int, int]:
     return before, after
 
 
-def _check_together(layer: Layer) -> None:
+def _check_together(layer: LayerOptions) -> None:
     if layer.transposed and layer.padding == "causal":
         raise ValueError(
             "padding='causal' cannot be transposed, since the adjoint of a causal layer looks "

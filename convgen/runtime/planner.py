@@ -11,7 +11,7 @@ from .arguments import Shape
 from .arrays import DType, Form, Layout, check_not_broadcast, dtype_named, name_of, read_order
 from .device import Device
 from .kernel import Request
-from .layer import Layer
+from .layer import LayerOptions
 from .library import Library
 from .names import REAL_DTYPES
 from .plans import ABSENT, RESULT, Addend, CallPlan, Sum
@@ -29,7 +29,9 @@ _OPERANDS = {
 _GRADIENTS = ("input", "weight", "bias")
 
 
-def request(layer: Layer, problem: Problem, grad: str, dtype: str, **options: bool) -> Request:
+def request(
+    layer: LayerOptions, problem: Problem, grad: str, dtype: str, **options: bool
+) -> Request:
     """The request for one of a layer's passes. `options` are further fields of it."""
     if grad == "bias":
         problem = bias_problem(problem.output_shape, problem.batched, layer.transposed)
@@ -50,7 +52,7 @@ class CallPlanner:
     def __init__(
         self,
         source: Source,
-        layer: Layer,
+        layer: LayerOptions,
         device: Device,
         names: Sequence[str],
         forms: Mapping[str, Form],

@@ -12,7 +12,7 @@ import torch
 from convgen.runtime.gpu.frameworks import Torch
 from convgen.torch import _plans, _race, _verdicts
 from convgen.torch._internals import Flags
-from convgen.torch._plans import Call, Counted, Fallback, Grads, Left, Place
+from convgen.torch._plans import Checked, Counted, Fallback, Grads, Left, Place
 from convgen.torch._setting import Setting
 
 #: PyTorch's results for some passes, on tensors like those of the call.
@@ -69,14 +69,14 @@ class _Judge:
     flags: Flags
     stock: Stock
 
-    def __call__(self, call: Call, grads: Grads) -> dict[str, str]:
+    def __call__(self, call: Checked, grads: Grads) -> dict[str, str]:
         left: dict[str, str] = {}
         for heat in _heats(grads):
             if why := self._objection(call, heat):
                 left |= dict.fromkeys(filter(None, heat), why)
         return left
 
-    def _objection(self, call: Call, heat: Grads) -> str | None:
+    def _objection(self, call: Checked, heat: Grads) -> str | None:
         if heat == (None, None, "bias"):
             return "a bias's gradient alone is a plain sum"
         card = (torch.cuda.get_device_name(self.gpu.ordinal), torch.backends.cudnn.version())  # type: ignore[no-untyped-call]

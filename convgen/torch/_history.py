@@ -10,7 +10,7 @@ from torch import Tensor
 
 from convgen.runtime.arguments import Shape
 from convgen.runtime.conv import Call, Conv
-from convgen.runtime.layer import Layer
+from convgen.runtime.layer import LayerOptions
 from convgen.runtime.problem import Problem, expect_shape, resolve
 from convgen.runtime.relations import DOUBLE_BACKWARD
 from convgen.runtime.tensors import check_dense
@@ -55,7 +55,7 @@ def check_tensors(tensors: dict[str, Any]) -> None:
 class _Passes:
     """Each method of `Conv`, composed of differentiable terms."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: LayerOptions) -> None:
         self._layer, self._encoded = layer, encode(layer)
 
     def forward(

@@ -11,8 +11,8 @@ from torch import Tensor, _decomp
 from torch.nn import functional
 
 from convgen.runtime import relations
-from convgen.runtime.layer import Layer
-from convgen.torch._shapes import Axis, Size, axes
+from convgen.runtime.layer import LayerOptions
+from convgen.torch._shapes import AxisSizes, Size, axes
 from convgen.torch._terms import Term, decode, encode, operator, shape_only
 
 _MOST_ATEN_AXES = 3
@@ -37,7 +37,7 @@ def standard(term: Term) -> Tensor:
 
 
 def _plain(
-    layer: Layer, along: list[Axis], input: Tensor, weight: Tensor, bias: Tensor | None
+    layer: LayerOptions, along: list[AxisSizes], input: Tensor, weight: Tensor, bias: Tensor | None
 ) -> Tensor:
     mode, widths = layer.padding_mode, [(axis.before, axis.after) for axis in along]
     if _is_even(layer, along):
@@ -55,7 +55,7 @@ def _plain(
 
 
 def _transposed(
-    layer: Layer, along: list[Axis], input: Tensor, weight: Tensor, bias: Tensor | None
+    layer: LayerOptions, along: list[AxisSizes], input: Tensor, weight: Tensor, bias: Tensor | None
 ) -> Tensor:
     if _is_even(layer, along):
         return _convolution(layer, along, input, weight, bias)
@@ -80,7 +80,7 @@ def _transposed(
     return output
 
 
-def _is_even(layer: Layer, along: list[Axis]) -> bool:
+def _is_even(layer: LayerOptions, along: list[AxisSizes]) -> bool:
     """Whether one node can do it all."""
     return all(
         all(isinstance(each, int) for each in (axis.before, axis.after, axis.output_padding))
@@ -103,7 +103,7 @@ def _is_one_pad(mode: str, sizes: Sequence[Size], widths: list[tuple[Size, Size]
     )
 
 
-def _most_output_padding(axis: Axis) -> int:
+def _most_output_padding(axis: AxisSizes) -> int:
     """A node's attribute cannot follow the input's size, but a slice of its result can."""
     if isinstance(axis.output_padding, int):
         return axis.output_padding
@@ -164,7 +164,7 @@ def _part(tensor: Tensor, axis: int, start: Size, count: Size) -> Tensor:
 
 
 def _convolution(
-    layer: Layer, along: list[Axis], input: Tensor, weight: Tensor, bias: Tensor | None
+    layer: LayerOptions, along: list[AxisSizes], input: Tensor, weight: Tensor, bias: Tensor | None
 ) -> Tensor:
     _, stride, dilation, padding, _, extra = zip(*along, strict=True)
     if len(along) <= _MOST_ATEN_AXES:

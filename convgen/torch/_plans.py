@@ -88,7 +88,7 @@ class Fallback:
             )
 
 
-class Call(NamedTuple):
+class Checked(NamedTuple):
     """A call that has passed the checks."""
 
     tensors: Sequence[Any]
@@ -117,7 +117,7 @@ class Place(NamedTuple):
     device: Device
     threads: int | None
     tf32: bool
-    judge: Callable[[Call, Grads], dict[str, str]]
+    judge: Callable[[Checked, Grads], dict[str, str]]
 
 
 #: Why some kernels did not build, so that no layer tries again.
@@ -165,7 +165,7 @@ def decide(
         if not left or any(_without(grads, left)):
             conv = _conv(geometry, setting.algorithm, place.threads, place.tf32)
             problem = _problem(conv, tensors, grads == FORWARD)
-            call = Call(tensors, geometry, conv, problem, _dtype(tensors), place.device)
+            call = Checked(tensors, geometry, conv, problem, _dtype(tensors), place.device)
             left |= place.judge(call, _without(grads, left))
             if not left or any(_without(grads, left)):
                 plan = call.plan(_without(grads, left))
@@ -194,7 +194,7 @@ def kernels(plan: plans.CallPlan) -> list[Kernel]:
     return [cast(Real, result.addends[0].step).kernel for result in plan.results if result]
 
 
-def _faster_in_pytorch(call: Call, grads: Grads) -> dict[str, str]:
+def _faster_in_pytorch(call: Checked, grads: Grads) -> dict[str, str]:
     judged = filter(None, grads if call.conv.algorithm == "auto" else ())
     last = call.tensors[0].stride(1) == 1
     return {g: why for g in judged if (why := pytorch_is_faster(call.problem, g, call.dtype, last))}
@@ -250,7 +250,7 @@ def _dtype(tensors: Sequence[Tensor | None]) -> str:
     return names.pop()
 
 
-def _build(call: Call, grads: Grads, training: bool) -> None:
+def _build(call: Checked, grads: Grads, training: bool) -> None:
     """Compile all that a training step will need at once, which keeps every core busy."""
     needed, tf32 = [grad for grad in grads if grad] + ["weight"] * training, bool(call.conv.tf32)
     kind = (call.device.target, call.problem.dims, call.dtype)

@@ -14,7 +14,7 @@ import torch
 
 from convgen.runtime import arguments
 from convgen.runtime import relations as _on_numbers
-from convgen.runtime.layer import Layer, check_axes
+from convgen.runtime.layer import LayerOptions, check_axes
 
 #: An int, a `torch.SymInt`, or under `torch.jit.trace` a tensor.
 Size = Any
@@ -37,7 +37,7 @@ def _on_symbols() -> Any:
 _relations = _on_symbols()
 
 
-class Axis(NamedTuple):
+class AxisSizes(NamedTuple):
     """One axis of a layer. Whatever does not depend on the input's size is an int."""
 
     output_size: Size
@@ -49,8 +49,11 @@ class Axis(NamedTuple):
 
 
 def axes(
-    layer: Layer, input_size: Sequence[Size], kernel_size: Sequence[Size], wanted: Sequence[Size]
-) -> list[Axis]:
+    layer: LayerOptions,
+    input_size: Sequence[Size],
+    kernel_size: Sequence[Size],
+    wanted: Sequence[Size],
+) -> list[AxisSizes]:
     """`wanted` is empty, or the output's spatial sizes."""
     dims = len(kernel_size)
     check_axes(layer, dims)
@@ -72,7 +75,7 @@ def _axis(
     extra: Size,
     padding: Any,
     wanted: Size | None,
-) -> Axis:
+) -> AxisSizes:
     window = (taps, stride, dilation)
     if padding in ("same", "same_lower"):
         return _same(transposed, size, window, padding == "same_lower", wanted)
@@ -86,12 +89,12 @@ def _axis(
     else:
         output = wanted
         extra = _relations.transposed_output_padding(size, wanted, *window, before, after)
-    return Axis(output, stride, dilation, before, after, extra)
+    return AxisSizes(output, stride, dilation, before, after, extra)
 
 
 def _same(
     transposed: bool, size: Size, window: tuple[Size, int, int], lower: bool, wanted: Size | None
-) -> Axis:
+) -> AxisSizes:
     _, stride, dilation = window
     if transposed:
         output = _relations.same_transposed_size(size, stride) if wanted is None else wanted
@@ -103,4 +106,4 @@ def _same(
     widths = (_relations.same_pad_before(last, *window), _relations.same_pad_after(last, *window))
     before, after = widths[::-1] if lower else widths
     extra = _relations.transposed_output_padding(1, last, *window, *widths) if transposed else 0
-    return Axis(output, stride, dilation, before, after, extra)
+    return AxisSizes(output, stride, dilation, before, after, extra)

@@ -19,7 +19,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 import convgen
 from convgen.runtime.conv import Call
-from convgen.runtime.layer import Layer
+from convgen.runtime.layer import LayerOptions
 from convgen.torch._internals import hidden_from_dynamo
 from convgen.torch._shapes import axes
 
@@ -41,14 +41,14 @@ class Term(NamedTuple):
     bias: Tensor | None = None
 
 
-def encode(layer: Layer) -> str:
+def encode(layer: LayerOptions) -> str:
     """A layer as text, since an operator takes no Python objects."""
     return repr(tuple(layer))
 
 
-def decode(layer: str) -> Layer:
+def decode(layer: str) -> LayerOptions:
     """The inverse of `encode`."""
-    return Layer(*ast.literal_eval(layer))
+    return LayerOptions(*ast.literal_eval(layer))
 
 
 def is_channels_last(tensor: Tensor, dims: int) -> bool:

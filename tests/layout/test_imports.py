@@ -15,7 +15,7 @@ LAYERS = (
     "compiler.modules compiler.on_demand",
     "network",
     "inspection",
-    "api explain",
+    "api",
     "grad",
     "__init__",
     "torch jax",

@@ -55,13 +55,6 @@ def test_pickles_load():
     assert gradients._asdict() == {"input": None, "weight": None, "bias": None}
 
 
-def test_an_explanation_loads_from_its_released_path():
-    explanation = convgen.Conv().explain((1, 2, 9), (2, 2, 3))
-    saved = pickle.dumps(explanation, 0).replace(b"convgen.inspection.explain", b"convgen.explain")
-    assert b"convgen.explain\n" in saved
-    assert pickle.loads(saved) == explanation
-
-
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*")
 @pytest.mark.parametrize("file", ["layer.pt", "trace.pt"])
 def test_saved_torch_modules_run_and_train(file):

@@ -13,7 +13,7 @@ Values = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True)
-class Call:
+class TorchConv:
     """One convolution. Its fields name per-axis quantities, and `crop` says what is cut off."""
 
     result: str
@@ -24,20 +24,20 @@ class Call:
     crop: str | None
 
 
-def calls(result: Result, dims: int, transposed: bool) -> tuple[Call, ...]:
+def calls(result: Result, dims: int, transposed: bool) -> tuple[TorchConv, ...]:
     """The convolutions whose sum, with any bias, is `result`."""
     products = (term for term in result.terms if len(term.operands) == 2)
     return tuple(_call(result.name, term, dims, transposed) for term in products)
 
 
-def _call(result: str, term: Term, dims: int, transposed: bool) -> Call:
+def _call(result: str, term: Term, dims: int, transposed: bool) -> TorchConv:
     first, second = (term.operands[role] for role in "xgw" if role != term.role)
     spacings = (axis.stride, axis.dilation)
     stride, dilation = (str(EXCHANGE[s] if term.role == "w" else s) for s in spacings)
     function = f"conv_transpose{dims}d" if term.role == "x" else f"conv{dims}d"
     crops = {"x": "pad_before, pad_after", "w": "weight_crop", "g": "input_crop"}
     crop = None if term.role == "g" and not transposed else crops[term.role]
-    return Call(result, function, (first, second), stride, dilation, crop)
+    return TorchConv(result, function, (first, second), stride, dilation, crop)
 
 
 def code(result: Result, dims: int, transposed: bool, values: Values) -> list[str]:
@@ -61,7 +61,7 @@ class _Spelling:
     dims: int
     values: Values
 
-    def convolution(self, call: Call, term: Term) -> list[str]:
+    def convolution(self, call: TorchConv, term: Term) -> list[str]:
         """The statements that lead up to a call's value, and then that value."""
         first, second = call.operands
         spacing = f"stride={self.whole(call.stride)}, dilation={self.whole(call.dilation)}"
@@ -86,7 +86,7 @@ class _Spelling:
             return f"{operand}.sum({(0, *range(2, 2 + self.dims))})"
         return f"{operand}[:{', None' * self.dims}]"
 
-    def assign(self, call: Call, first: str, second: str, spacing: str) -> str:
+    def assign(self, call: TorchConv, first: str, second: str, spacing: str) -> str:
         return f"whole = F.{call.function}({first}, {second}, {spacing}, groups=groups)"
 
     def whole(self, name: str) -> str:
