@@ -85,7 +85,7 @@ def test_ctrl_c_passes_through_the_switch_and_autograd():
         backward = staticmethod(lambda context, grad: torch.nn.grad.conv1d_weight(x, WEIGHT, grad))
 
     convgen.torch.report(clear=True)
-    with convgen.torch.enabled():
+    with convgen.torch.enabled(algorithm="direct"):  # the FFT may end before it is asked to
         assert_stops(lambda: torch.conv1d(x, w))
         assert_stops(Convolved.apply(w.clone().requires_grad_()).sum().backward)
         assert (torch.conv1d(x[..., :180], w) == 256 * 128).all()
