@@ -4,6 +4,7 @@
 """
 
 import os as _os
+import sys as _sys
 from importlib import import_module as _import_module
 
 __all__ = ["Conv", "grad"]
@@ -34,4 +35,6 @@ class Conv(_conv.Conv):
     _source = _sources.Bundled(_os.path.dirname(__file__))
 
 
-from . import grad
+# After `importlib.reload`, the earlier one would still call the earlier library.
+_sys.modules.pop(f"{__name__}.grad", None)
+grad = _import_module(f"{__name__}.grad")

@@ -13,6 +13,8 @@ Shape = tuple[int, ...]
 #: Every size, stride, dilation and padding lies below this.
 SIZE_LIMIT = 2**31
 
+MAX_THREADS = 1024
+
 
 def is_sequence(value: object) -> bool:
     """Whether `value` is an ordered collection of entries, and not text or a number."""
@@ -35,6 +37,14 @@ def integer(name: str, value: Any, least: int, given: object = None) -> int:
     if not least <= number < SIZE_LIMIT:
         raise ValueError(f"{name}={shown!r} must be at least {least} and below 2**31")
     return number
+
+
+def threads(value: Any) -> int | None:
+    """A number of threads, or None for OpenMP's default."""
+    count = None if value is None else integer("threads", value, 1)
+    if (count or 0) > MAX_THREADS:
+        raise ValueError(f"threads={count} must be at most {MAX_THREADS}")
+    return count
 
 
 def per_axis(name: str, value: Any, least: int) -> int | Shape:

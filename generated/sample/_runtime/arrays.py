@@ -113,7 +113,16 @@ def read_order(form: Form, dtype: DType, dims: int, prefer_last: bool = False) -
     return Operand(Layout.of(shape, dtype, dims, nearer_last or prefer_last), False, False)
 
 
-def overlaps_itself(array: Form) -> bool:
+def check_not_broadcast(out: Form) -> None:
+    """Refuse to write an array of this form if its elements share memory."""
+    if _overlaps_itself(out):
+        raise ValueError(
+            f"out has strides {out.strides}, so its elements overlap each other: "
+            "pass an array in which each element has its own memory"
+        )
+
+
+def _overlaps_itself(array: Form) -> bool:
     """Whether two of an array's elements share memory, as those of a broadcast view do."""
     if 0 in array.shape:
         return False

@@ -11,7 +11,7 @@ from . import layer as layers
 from .arguments import Shape
 from .device import Device
 from .host import HOST
-from .library import Kernel
+from .kernel import Kernel
 from .problem import resolve
 from .sources import Source
 
@@ -155,7 +155,7 @@ class Conv:
         return vars(self) | {"_layer": self._layer._asdict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _layer=layers.Layer(**state["_layer"]))
+        vars(self).update(state, _layer=layers.LayerOptions(**state["_layer"]))
 
     def output_shape(
         self,
@@ -345,7 +345,7 @@ class Conv:
         slot = plans.slot(self._source, self._layer, call.method, options, key or general)
         if not slot:
             if "out" in given:  # before a compiler is waited for
-                plans.check_out(device, [*call.arrays], arrays)
+                device.check_out([*call.arrays], arrays)
             maker = planner.CallPlanner(self._source, self._layer, device, [*call.arrays], forms)
             # Any other device belongs to this call alone, and may hold its arrays.
             slot.append((getattr(maker, call.method)(*options), device if key else None))
@@ -365,7 +365,7 @@ class Conv:
     ) -> list[Kernel]:
         """The kernel of each of `grads` in a real dtype, for callers that hold raw addresses.
 
-        `options` are fields of `library.Request`: memory orders, `accumulate` and `per_sample`.
+        `options` are fields of `kernel.Request`: memory orders, `accumulate` and `per_sample`.
         """
         layer, source = self._layer, self._source
         problem = resolve(layer, input_shape, weight_shape, output_size=output_size)

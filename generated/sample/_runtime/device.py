@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from _cffi_backend import FFI
 
+from . import ndarrays
 from .arrays import Array, Form, Layout
-from .library import Kernel
+from .kernel import Kernel
 
 #: Runs a kernel on its arrays' pointers, with a number of threads.
 Launch = Callable[[Kernel, Sequence[Any], int | None], None]
@@ -21,9 +22,6 @@ NULL, POINTER = ffi.NULL, ffi.typeof("void *")
 
 #: DLPack's device types for CUDA memory and CUDA managed memory.
 _DLPACK_CUDA = (2, 13)
-
-#: How many candidate solutions NumPy may try when it decides whether two views overlap.
-_OVERLAP_WORK = 100_000
 
 
 class Device(ABC):
@@ -69,7 +67,11 @@ class Device(ABC):
         one, other = ((self.address(array), self.form(array)) for array in (first, second))
         if abs(one[0] - other[0]) >= one[1].span + other[1].span:
             return False
-        return views_overlap(_outline(*one), _outline(*other))
+        return ndarrays.overlap(_outline(*one), _outline(*other))
+
+    def check_out(self, names: Sequence[str], arrays: Sequence[Array | None]) -> None:
+        """Check what a plan cannot know of the array "out", since its form does not tell."""
+        ndarrays.check_out(dict(zip(names, arrays, strict=True)), self.overlap, self.claim)
 
     def launcher(self, workspace: int) -> Launch:
         """What runs the kernels of one call. On a GPU they need `workspace` bytes."""
@@ -86,14 +88,6 @@ def on_gpu(value: Any) -> bool:
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in _DLPACK_CUDA
     return hasattr(value, "__cuda_array_interface__")
-
-
-def views_overlap(first: Array, second: Array) -> bool:
-    """Whether two NumPy arrays share memory."""
-    try:
-        return np.shares_memory(first, second, _OVERLAP_WORK)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
 
 
 def _outline(address: int, form: Form) -> Array:

@@ -10,12 +10,11 @@ from .arguments import Shape
 PADDING_NAMES = relations.PADDING_NAMES
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 ALGORITHMS = ("auto", "direct", "winograd", "fft", "tune")
-MAX_THREADS = 1024
 
 Padding = int | str | tuple[int | tuple[int, int], ...]
 
 
-class Layer(NamedTuple):
+class LayerOptions(NamedTuple):
     """The arguments of `Conv`. A named tuple, because every call hashes it."""
 
     stride: int | Shape
@@ -32,10 +31,10 @@ class Layer(NamedTuple):
     tf32: bool | None = None
 
 
-def checked(*options: Any, tf32: Any = None) -> Layer:
+def checked(*options: Any, tf32: Any = None) -> LayerOptions:
     """The layer with these options, each brought into a hashable form."""
-    given = Layer(*options)
-    layer = Layer(
+    given = LayerOptions(*options)
+    layer = LayerOptions(
         arguments.per_axis("stride", given.stride, 1),
         _padding(given.padding),
         arguments.per_axis("dilation", given.dilation, 1),
@@ -46,14 +45,14 @@ def checked(*options: Any, tf32: Any = None) -> Layer:
         else arguments.per_axis("output_padding", given.output_padding, 0),
         arguments.choice("padding_mode", given.padding_mode, PADDING_MODES),
         arguments.choice("algorithm", given.algorithm, ALGORITHMS),
-        None if given.threads is None else arguments.integer("threads", given.threads, 1),
+        arguments.threads(given.threads),
         tf32=None if tf32 is None else arguments.flag("tf32", tf32),
     )
     _check_together(layer)
     return layer
 
 
-def check_axes(layer: Layer, dims: int) -> None:
+def check_axes(layer: LayerOptions, dims: int) -> None:
     """Refuse an option that is given for another number of axes than `dims`."""
     arguments.spread("stride", layer.stride, dims)
     arguments.spread("dilation", layer.dilation, dims)
@@ -90,14 +89,12 @@ def _axis_padding(entry: Any, given: object) -> int | tuple[int, int]:
     return before, after
 
 
-def _check_together(layer: Layer) -> None:
+def _check_together(layer: LayerOptions) -> None:
     if layer.transposed and layer.padding == "causal":
         raise ValueError(
             "padding='causal' cannot be transposed, since the adjoint of a causal layer looks "
             "ahead. For causal upsampling with a kernel of size k, write padding=[(0, k - stride)]"
         )
-    if (layer.threads or 0) > MAX_THREADS:
-        raise ValueError(f"threads={layer.threads} must be at most {MAX_THREADS}")
     extra = layer.output_padding
     if not (any(extra) if isinstance(extra, tuple) else extra):
         return

@@ -8,10 +8,11 @@ from operator import itemgetter
 
 from . import relations
 from .arguments import Shape
-from .arrays import DType, Form, Layout, dtype_named, name_of, overlaps_itself, read_order
+from .arrays import DType, Form, Layout, check_not_broadcast, dtype_named, name_of, read_order
 from .device import Device
-from .layer import Layer
-from .library import Library, Request
+from .kernel import Request
+from .layer import LayerOptions
+from .library import Library
 from .names import REAL_DTYPES
 from .plans import ABSENT, RESULT, Addend, CallPlan, Sum
 from .problem import MAX_DIMS, Problem, bias_problem, check_sizes, expect_shape, resolve
@@ -28,7 +29,9 @@ _OPERANDS = {
 _GRADIENTS = ("input", "weight", "bias")
 
 
-def request(layer: Layer, problem: Problem, grad: str, dtype: str, **options: bool) -> Request:
+def request(
+    layer: LayerOptions, problem: Problem, grad: str, dtype: str, **options: bool
+) -> Request:
     """The request for one of a layer's passes. `options` are further fields of it."""
     if grad == "bias":
         problem = bias_problem(problem.output_shape, problem.batched, layer.transposed)
@@ -49,7 +52,7 @@ class CallPlanner:
     def __init__(
         self,
         source: Source,
-        layer: Layer,
+        layer: LayerOptions,
         device: Device,
         names: Sequence[str],
         forms: Mapping[str, Form],
@@ -199,11 +202,7 @@ class CallPlanner:
         """The layout that a kernel writes: `out`'s, or else in the order of the array `like`."""
         if out := self._forms.get("out"):
             self._expect("out", shape, "the result's")
-            if overlaps_itself(out):
-                raise ValueError(
-                    f"out has strides {out.strides}, so its elements overlap each other: "
-                    "pass an array in which each element has its own memory"
-                )
+            check_not_broadcast(out)
             return self._operands["out"].layout
         last = like is not None and (
             self._operands[like].last if self._last is None else self._last

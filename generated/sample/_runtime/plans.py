@@ -65,7 +65,7 @@ class CallPlan:
     def run(self, device: Device, given: Sequence[Array | None]) -> list[Array | None]:
         """Compute the results. For a small layer this takes longer than the kernels do."""
         if self.out is not None:
-            check_out(device, self.names, given)
+            device.check_out(self.names, given)
         launch, pointer = device.launcher(self.workspace), device.pointer
         arrays = [*given, None, None]
         pointers = [NULL] * len(arrays)
@@ -102,13 +102,3 @@ class CallPlan:
         if dense and device.pointer(out, layout) is not None:
             return out
         return copied(device, out, layout) if self.accumulate else device.empty(layout)
-
-
-def check_out(device: Device, names: Sequence[str], arrays: Sequence[Array | None]) -> None:
-    """Check what a plan cannot know of `out`, the last array, since its form does not tell."""
-    *operands, out = arrays
-    for name, array in zip(names, operands, strict=False):
-        if array is not None and device.overlap(out, array):
-            raise ValueError(f"out overlaps {name}: pass an array with memory of its own")
-    if not device.claim(out):
-        raise ValueError("out is read-only: pass a writable array, or leave out as None")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from . import arguments, relations
 from .arguments import SIZE_LIMIT, Shape
-from .layer import Layer, check_axes
+from .layer import LayerOptions, check_axes
 from .names import MAX_TAPS
 
 MAX_DIMS = 6
@@ -64,7 +64,7 @@ class Problem:
 
 
 def resolve(
-    layer: Layer,
+    layer: LayerOptions,
     input_shape: Shape,
     weight_shape: Shape,
     *,
@@ -176,7 +176,9 @@ def _dims(input_shape: Shape, weight_shape: Shape) -> int:
     return dims
 
 
-def _out_channels(layer: Layer, in_channels: int, input_shape: Shape, weight_shape: Shape) -> int:
+def _out_channels(
+    layer: LayerOptions, in_channels: int, input_shape: Shape, weight_shape: Shape
+) -> int:
     whole, of_group = weight_shape[:2]
     if whole % layer.groups:
         side = "input" if layer.transposed else "output"
@@ -211,7 +213,7 @@ def _wanted(
     return _Wanted(size, "output_size=")
 
 
-def _padding(layer: Layer, axes: _Axes, size: Shape) -> tuple[Shape, Shape]:
+def _padding(layer: LayerOptions, axes: _Axes, size: Shape) -> tuple[Shape, Shape]:
     """The widths before and after. `size` is that of the array that is padded."""
     padding, dims = layer.padding, len(size)
     if isinstance(padding, int):
@@ -223,7 +225,9 @@ def _padding(layer: Layer, axes: _Axes, size: Shape) -> tuple[Shape, Shape]:
     return tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
 
 
-def _plain(layer: Layer, axes: _Axes, _: _Wanted | None) -> tuple[Shape, Shape, Shape, Shape]:
+def _plain(
+    layer: LayerOptions, axes: _Axes, _: _Wanted | None
+) -> tuple[Shape, Shape, Shape, Shape]:
     before, after = _padding(layer, axes, axes.input_size)
     sizes = tuple(map(relations.output_size, axes.input_size, *axes.window, before, after))
     if min(sizes) < 1:
@@ -237,7 +241,7 @@ def _plain(layer: Layer, axes: _Axes, _: _Wanted | None) -> tuple[Shape, Shape, 
 
 
 def _transposed(
-    layer: Layer, axes: _Axes, wanted: _Wanted | None
+    layer: LayerOptions, axes: _Axes, wanted: _Wanted | None
 ) -> tuple[Shape, Shape, Shape, Shape]:
     if layer.padding in ("same", "same_lower"):
         wanted = _same_output(layer, axes, wanted)
@@ -274,7 +278,7 @@ def _transposed(
     return before, after, extra, reached(extra)
 
 
-def _same_output(layer: Layer, axes: _Axes, wanted: _Wanted | None) -> _Wanted:
+def _same_output(layer: LayerOptions, axes: _Axes, wanted: _Wanted | None) -> _Wanted:
     largest = tuple(map(relations.same_transposed_size, axes.input_size, axes.stride))
     if wanted is None:
         return _Wanted(largest, "the output's size ")
@@ -287,7 +291,7 @@ def _same_output(layer: Layer, axes: _Axes, wanted: _Wanted | None) -> _Wanted:
     return wanted
 
 
-def _given_output_padding(layer: Layer, axes: _Axes) -> Shape | None:
+def _given_output_padding(layer: LayerOptions, axes: _Axes) -> Shape | None:
     if layer.output_padding is None:
         return None
     given = arguments.spread("output_padding", layer.output_padding, len(axes.stride))
@@ -300,7 +304,7 @@ def _given_output_padding(layer: Layer, axes: _Axes) -> Shape | None:
     return given
 
 
-def _check_limits(layer: Layer, problem: Problem) -> None:
+def _check_limits(layer: LayerOptions, problem: Problem) -> None:
     widths = tuple(map(max, problem.pad_before, problem.pad_after))
     if max(widths) >= SIZE_LIMIT:
         raise ValueError(
@@ -317,7 +321,7 @@ def _check_limits(layer: Layer, problem: Problem) -> None:
         _check_mode(layer, problem)
 
 
-def _check_mode(layer: Layer, problem: Problem) -> None:
+def _check_mode(layer: LayerOptions, problem: Problem) -> None:
     side = "output" if layer.transposed else "input"
     size = problem.output_size if layer.transposed else problem.input_size
     padded = tuple(map(relations.padded_size, size, problem.pad_before, problem.pad_after))

@@ -11,8 +11,9 @@ from numpy import ndarray
 
 from . import host, tensors
 from .device import Device, on_gpu
-from .layer import Layer
-from .library import Kernel, Library, Request
+from .kernel import Kernel, Request
+from .layer import LayerOptions
+from .library import Library
 from .names import REAL_DTYPES, variant_name
 
 #: By the type of an array, the function that gives its library's keys. A device may add its own.
@@ -44,7 +45,7 @@ class Source(ABC):
     ) -> Mapping[str, Library]:
         """The library that holds each of `grads`. `dtype` may be complex. `tf32` allows TF32."""
 
-    def check(self, layer: Layer) -> None:  # noqa: B027
+    def check(self, layer: LayerOptions) -> None:  # noqa: B027
         """Refuse a new layer that no library here could run."""
 
     def kernel(
@@ -66,7 +67,7 @@ class Bundled(Source):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.library = Library(folder)
 
-    def check(self, layer: Layer) -> None:
+    def check(self, layer: LayerOptions) -> None:
         """Refuse "tune", which needs convgen, and full precision where there is only TF32."""
         if layer.tf32 is False and self.library.manifest.get("tf32"):
             raise ValueError(

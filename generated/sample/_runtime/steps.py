@@ -8,7 +8,7 @@ from typing import Protocol
 
 from .arrays import Array, Layout, dtype_named
 from .device import NULL, Device, Launch
-from .library import Kernel
+from .kernel import Kernel
 
 #: For each pass, what each array of its C function is shaped like. The result comes last.
 ROLES = {

@@ -7,7 +7,6 @@ has none and starts its own. So the copied thread never leads a team, and a new 
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -37,11 +36,6 @@ cut_off_thread = os.getpid() if _inherited_openmp() else None
 def is_cut_off() -> bool:
     """Whether this thread may have lost a team, and so must run kernels alone."""
     return cut_off_thread is not None and cut_off_thread == threading.get_native_id()
-
-
-def default_count(library: Path) -> Callable[[], int]:
-    """`omp_get_max_threads` of the runtime that a loaded library uses. Each thread has its own."""
-    return ctypes.CDLL(str(library)).omp_get_max_threads
 
 
 class StandIn:
