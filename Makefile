@@ -7,7 +7,7 @@ INSTALL = $(BIN)/python -m pip install --disable-pip-version-check
 # With two workers the cores are shared, so `test` tells idle OpenMP threads not to spin.
 PYTEST_FLAGS ?= -n 2 --dist loadfile
 
-SAMPLE = --name sample --dims 1 --grad input --no-transposed --algorithm direct --isa avx2
+SAMPLE = --layers examples/sample.json --order last --grad input --algorithm direct --isa avx2
 
 # Wheels for a GPU machine that is offline, and that machine's Python and processor.
 KIT ?= .gpu-kit

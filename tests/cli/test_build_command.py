@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -273,6 +274,7 @@ def test_an_interrupted_swap_leaves_the_earlier_module(monkeypatch):
 
 def test_the_sample_is_current():
     recipe = subprocess.check_output(["make", "--dry-run", "sample"], cwd=ROOT, text=True)
+    shutil.copytree(ROOT / "examples", "examples")
     built(recipe.split("convgen build")[1].splitlines()[0])
     fresh, checked_in = tree("generated/sample"), tree(ROOT / "generated/sample")
     by_products = ("obj", "libsample.so", "libsample.a")

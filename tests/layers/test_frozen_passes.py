@@ -1,11 +1,13 @@
 """Frozen passes against the reference and the general kernels."""
 
+import subprocess
+
 import pytest
 from known import batched, build, check_against_general, check_against_reference, imported
 from support import Case, random_case
 
 from convgen.compiler.plan.spec import GRADS
-from convgen.compiler.toolchain import host
+from convgen.compiler.toolchain import cc, host
 
 LAST = (True,) * 3
 
@@ -35,13 +37,26 @@ def test_layers_that_share_their_units(tmp_path):
     check(tmp_path, KINDS | drawn)
 
 
-def test_a_short_pass_whose_plan_is_folded_into_its_code(tmp_path):
+def test_a_layer_whose_unit_holds_few_tiles(tmp_path):
     check(tmp_path, {"thin": KINDS["thin"]}, ("input", "weight"))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_plan_names_all_the_code_that_it_calls(tmp_path, name):
+    folder = build(tmp_path, {name: KINDS[name]}, ("input", "weight"), source_only=True)
+    flags = ("-fsyntax-only", "-Wall", "-Wextra", "-Werror")
+    subprocess.run([*cc.find(), *flags, *folder.glob("src/*.c")], check=True)
+
+
+def test_the_planner_is_built_once(tmp_path, monkeypatch):
+    build(tmp_path, {"a": KINDS["thin"]}, ("input",), source_only=True)
+    monkeypatch.delattr("convgen.compiler.toolchain.builder.build")
+    build(tmp_path, {"a": KINDS["strided"]}, ("input",), source_only=True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
-def test_a_layer_on_its_own_is_cut_the_furthest(tmp_path, name):
+def test_a_layer_on_its_own_gets_the_least_code(tmp_path, name):
     for grad in GRADS:
         check(tmp_path, {name: KINDS[name]}, (grad,))
 

@@ -99,7 +99,7 @@ def test_mistakes_name_the_argument_and_what_the_module_was_built_for(layer):
 
 
 def test_the_head_tells_the_formula_and_the_kernel(folder):
-    for file in ("down_1.h", *folder.glob("src/*grad_input*.c")):
+    for file in ("down_1.h", *folder.glob("src/data_*.c")):
         text = re.sub(r"\s*\n \*\s*", " ", (folder / file).read_text())
         assert "i_0 = k_0 + 2*o_0 - 1" in text
         assert "sum over m < 32, k_0 < 3, k_1 < 2 of grad_output[" in text
@@ -107,10 +107,11 @@ def test_the_head_tells_the_formula_and_the_kernel(folder):
 
 
 def test_it_holds_no_planner_and_no_other_kernel(folder):
-    (source,) = folder.glob("src/*grad_input*.c")
+    (source,) = folder.glob("src/data_*.c")
     text = source.read_text()
-    assert not re.search(r"_cost|_applies|choose|depthwise|winograd|PLANNED", text)
     assert sum(path.read_text().count("\n") for path in folder.rglob("*.py")) < 1100
+    assert not re.search(r"_cost\(|_applies|choose|run_depthwise|run_planar|winograd_layout", text)
+    assert text.count("\n") < 2700
 
 
 def test_a_c_program_needs_no_flag_and_meets_no_warning(folder, tmp_path):

@@ -173,7 +173,9 @@ def _checksums(folder: Path) -> dict[str, str]:
     return {
         path.name: hashlib.sha256(path.read_bytes()).hexdigest()
         for path in folder.iterdir()
-        if path.is_file() and path.suffix in (".so", ".h", ".json", ".py") and path.name != _SEAL
+        if path.is_file()
+        and path.suffix in ("", ".so", ".h", ".json", ".py")
+        and path.name != _SEAL
     }
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from convgen.compiler.emit.cpu.machine import Machine
+from convgen.compiler.emit.cpu.needs import Needs
 from convgen.compiler.plan.spec import LEAST_FFT_TAPS, MAX_TRANSFORM_DIMS, Spec
 
 #: Passes that share their kernels, by what they compute; see `Variant.result`.
@@ -91,6 +92,19 @@ KERNELS: dict[str, dict[str, Needed]] = {
 }
 
 
-def needed(spec: Spec, family: str, machine: Machine) -> list[str]:
-    """The stems of the kernels that a library's planner may choose."""
-    return [stem for stem, is_needed in KERNELS[family].items() if is_needed(spec, machine)]
+#: Each of these files has a second kernel, in which each task packs its own part of the weight.
+_STREAMING = {("data", "dense"), ("data", "winograd")}
+
+
+def kernel_names(spec: Spec, family: str, machine: Machine) -> dict[str, list[str]]:
+    """The C names of the kernels that a library's planner may choose, by their file's stem."""
+    return {
+        stem: [stem, f"{stem}_streaming"] if (family, stem) in _STREAMING else [stem]
+        for stem, is_needed in KERNELS[family].items()
+        if is_needed(spec, machine)
+    }
+
+
+def needs_of(spec: Spec, machine: Machine) -> Needs:
+    """What a general library holds besides its kernels."""
+    return Needs(guards=_winograd(spec, machine), pairs="bfloat16" in spec.kernel_dtypes)

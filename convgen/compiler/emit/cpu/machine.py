@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,12 +25,13 @@ class Machine:
     """What the kernels of one element type and one instruction set are built from.
 
     With a `pairing`, the planner may multiply bfloat16 elements two at a time: by the processor's
-    instruction if that has a fast one, or by plain code, for testing.
+    instruction if that has a fast one, or by plain code, for testing. The program that makes
+    constant plans is told what to assume.
     """
 
     dtype: str
     isa: Isa
-    pairing: Literal["instruction", "stand-in"] | None = None
+    pairing: Literal["instruction", "stand-in", "assumed"] | None = None
 
     @property
     def name(self) -> str:
@@ -88,9 +90,22 @@ class Machine:
         """From this many rows on, the tallest tile comes next."""
         return 3 * self.tile_heights[self.panel_vectors][0] + 3
 
-    def next_height(self, width: int, left: int) -> int:
+    def tiles(self, widths: Container[int], rows: float) -> dict[int, tuple[int, ...]]:
+        """`tile_heights` of some widths, for so many rows. Narrow tiles stand in for the others."""
+        named = {width: it for width, it in self.tile_heights.items() if width in widths}
+        return {
+            width: tuple(height for height in heights if height <= rows)
+            for width, heights in ({1: (4, 1)} | named).items()
+        }
+
+    def next_width(self, widths: Container[int], left: int, few_rows: bool) -> int:
+        """Which of `widths` takes the next of `left` vectors."""
+        panel = self.panel_vectors
+        best = 2 * panel if few_rows and left >= 2 * panel else min(left, panel)
+        return next(it for it in range(3 if left == panel + 1 else best, 0, -1) if it in widths)
+
+    def next_height(self, heights: Sequence[int], left: int) -> int:
         """The tile that takes the next of `left` rows. Several middling ones beat a sliver."""
-        heights = self.tile_heights[width]
         tiles = math.ceil(left / heights[0])
         even = math.ceil(left / tiles)
         if left >= self.many_rows or (even not in heights and tiles > 2):

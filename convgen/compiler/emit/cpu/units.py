@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-import re
 import zlib
 
-from convgen.compiler.emit.cpu.catalogue import FAMILIES, needed
+from convgen.compiler.emit.cpu.catalogue import FAMILIES, kernel_names, needs_of
 from convgen.compiler.emit.cpu.headers import Headers, guarded
 from convgen.compiler.emit.cpu.machine import Machine, machines_of
 from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.spec import Spec
-
-KERNEL = re.compile(r"^static const kernel (\w+) =", re.MULTILINE)
 
 
 def kernels(spec: Spec) -> Sources:
@@ -24,10 +21,10 @@ def kernels(spec: Spec) -> Sources:
     users: dict[str, list[Machine]] = {}
     units = []
     for machine in machines:
-        headers = Headers(spec, machine)
+        headers = Headers(spec, machine, needs_of(spec, machine))
         for family in families:
             units.append(f"{family}_{machine.name}.c")
-            text = files[units[-1]] = unit(headers, family, several_machines=len(machines) > 1)
+            text = files[units[-1]] = _unit(spec, family, machine, len(machines) > 1)
             for path in headers.included_by(text):
                 placed = path
                 if len(machines) > 1 and path.startswith("micro/"):
@@ -42,21 +39,13 @@ def kernels(spec: Spec) -> Sources:
     )
 
 
-def kernel_names(headers: Headers, family: str) -> dict[str, list[str]]:
-    """The C names of a library's kernels, by the stem of the file that defines them."""
-    stems = needed(headers.spec, family, headers.machine)
-    return {stem: KERNEL.findall(headers[f"kernels/{family}/{stem}.h"]) for stem in stems}
-
-
-def unit(headers: Headers, family: str, *, several_machines: bool = False) -> str:
-    """The text of one unit."""
-    spec, machine = headers.spec, headers.machine
+def _unit(spec: Spec, family: str, machine: Machine, several_machines: bool) -> str:
     return render(
         "cpu/unit.c.j2",
         spec,
         family=family,
         machine=machine,
-        kernels=kernel_names(headers, family),
+        kernels=kernel_names(spec, family, machine),
         several_machines=several_machines,
         mark=zlib.crc32(repr((spec, family, machine)).encode()) | 1,
     )

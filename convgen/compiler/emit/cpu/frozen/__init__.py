@@ -1,8 +1,7 @@
 """Passes whose plans are constants.
 
-rehearsal   runs the planner here, and then each plan with the arithmetic left out
-pruning     keeps the code that the rehearsal shows to be needed
-units       prints the plans beside that code
+planning   runs the C planner on this machine, and reads its plans
+units      prints the plans beside the code that they name
 """
 
 from __future__ import annotations
