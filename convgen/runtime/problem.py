@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from . import arguments, relations
 from .arguments import SIZE_LIMIT, Shape
@@ -75,7 +74,7 @@ def resolve(
     dims = _dims(input_shape, weight_shape)
     check_axes(layer, dims)
     batched = len(input_shape) == len(weight_shape)
-    in_channels = input_shape[batched]
+    in_channels = input_shape[-dims - 1]
     out_channels = _out_channels(layer, in_channels, input_shape, weight_shape)
     axes = _Axes(
         input_shape[-dims:],
@@ -112,8 +111,8 @@ def resolve(
 
 def bias_problem(grad_output_shape: Shape, batched: bool, transposed: bool) -> Problem:
     """The simplest layer with this output, which is all that a bias gradient depends on."""
-    channels, size = grad_output_shape[batched], grad_output_shape[batched + 1 :]
-    batch = grad_output_shape[0] if batched else 1
+    shape = grad_output_shape if batched else (1, *grad_output_shape)
+    batch, channels, size = shape[0], shape[1], shape[2:]
     window, padding = ((1,) * len(size),) * 3, ((0,) * len(size),) * 3
     return Problem(transposed, batched, batch, 0, channels, 1, size, size, *window, *padding)
 
@@ -135,7 +134,9 @@ def check_sizes(name: str, shape: Shape, dims: int) -> None:
         )
 
 
-class _Axes(NamedTuple):
+# No named tuples here, since torch.compile cannot read their properties in PyTorch 2.10.
+@dataclass
+class _Axes:
     input_size: Shape
     kernel_size: Shape
     stride: Shape
@@ -146,7 +147,8 @@ class _Axes(NamedTuple):
         return self.kernel_size, self.stride, self.dilation
 
 
-class _Wanted(NamedTuple):
+@dataclass
+class _Wanted:
     """Spatial sizes that the output has to have, and how a message names their origin."""
 
     size: Shape

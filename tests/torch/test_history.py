@@ -152,6 +152,18 @@ def test_a_call_that_a_trace_would_miss_is_refused(tracer):
         TRACERS[tracer](lambda x, w, g: conv.forward(x, w, out=g), *tensors)
 
 
+@pytest.mark.parametrize("kind", CONVS)
+def test_torch_compile_takes_every_method_into_one_graph(kind, agree):
+    conv, calls = CONVS[kind], [CALLS[method] for method in CALLS if method != "per_sample"]
+    given = [operands(conv, names) for names, _ in calls]
+
+    def function(given):
+        results = [call(conv, *tensors) for (_, call), tensors in zip(calls, given, strict=True)]
+        return tuple(torch.utils._pytree.tree_leaves(results))
+
+    agree(torch.compile(function, backend="eager", fullgraph=True)(given), function(given))
+
+
 def test_torch_compile_takes_a_gradient_into_one_graph(agree):
     x, w, g = operands(convgen.Conv(2, 1, groups=2), "xwg")
 
