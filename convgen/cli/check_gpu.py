@@ -44,10 +44,10 @@ def check_gpu(
         "check-gpu.jsonl"
     ),
     emulate: Annotated[
-        bool, typer.Option("--emulate", help="Rehearse in the emulator, without a GPU.")
+        bool, typer.Option("--emulate", help="Run in the emulator, without a GPU.")
     ] = False,
 ) -> None:
-    """Build, check and time the CUDA kernels on this machine's GPU, in nine minutes at most.
+    """Build, check and time the CUDA kernels on this machine's GPU, in ten minutes at most.
 
     The exit status is 1 if a case went wrong, and otherwise 3 if time ran out before some.
     """

@@ -13,7 +13,7 @@ from convgen.bench.layers import Layer
 from convgen.bench.results import ORDERS
 from convgen.compiler.plan.spec import GRADS
 from convgen.gpu_check.journal import Record
-from convgen.gpu_check.machines import Gpu
+from convgen.gpu_check.machines import Gpu, stored
 from convgen.runtime.names import DTYPE_SUFFIXES
 
 if TYPE_CHECKING:
@@ -36,11 +36,6 @@ _SUPPORT = {
     "sum_channels": ("dense", "bias"),
     "add_parts": ("depthwise", "bias"),
 }
-
-
-def stored(dtype: str) -> str:
-    """The dtype of the arrays, for one of `DTYPES`."""
-    return "float32" if dtype == "tf32" else dtype
 
 
 @dataclass(frozen=True)

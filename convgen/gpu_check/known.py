@@ -15,7 +15,7 @@ from convgen.bench.layers import Layer
 from convgen.bench.results import ORDERS
 from convgen.gpu_check import cases
 from convgen.gpu_check.journal import Record
-from convgen.gpu_check.machines import Gpu
+from convgen.gpu_check.machines import Gpu, stored
 
 _numbers = count()
 
@@ -54,7 +54,7 @@ def _module(machine: Gpu, layers: tuple[Layer, ...], dtype: str) -> Any:
         KnownLayer(f"{n} {order}", layer.problem, order == "last")
         for (n, layer), order in product(enumerate(layers), ORDERS)
     ]
-    kind = ("cuda", (cases.stored(dtype),), tuple(map(Variant, cases.PRODUCTS)))
+    kind = ("cuda", (stored(dtype),), tuple(map(Variant, cases.PRODUCTS)))
     spec = Spec(f"known{next(_numbers)}", 1, *kind, tf32=dtype == "tf32")
     with tempfile.TemporaryDirectory() as folder:
         modules.build_layers(machine.suited(spec), known, Path(folder))

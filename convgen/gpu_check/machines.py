@@ -1,4 +1,4 @@
-"""What the cases run on: a GPU through PyTorch, or the emulator that rehearses for one."""
+"""What the cases run on: a GPU through PyTorch, or the emulator that stands in for one."""
 
 from __future__ import annotations
 
@@ -17,6 +17,11 @@ from convgen.runtime.device import Device
 
 #: A graph repeats a call for about this long, so that starting the graph does not count.
 _GRAPH_SECONDS, _MOST_CALLS_A_GRAPH = 2e-4, 10
+
+
+def stored(dtype: str) -> str:
+    """The dtype of the arrays, for a real one or "tf32"."""
+    return "float32" if dtype == "tf32" else dtype
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,7 @@ class Emulator(Gpu):
 
     def describe(self) -> dict[str, Any]:
         """That there is no card."""
-        return {"GPU": "none: this is a rehearsal in the emulator"}
+        return {"GPU": "none: this is the emulator"}
 
     @property
     def conv_class(self) -> type[conv.Conv]:

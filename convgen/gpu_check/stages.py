@@ -21,8 +21,8 @@ from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import cache_folder, host
 from convgen.gpu_check import cases, known, profiles
 from convgen.gpu_check.journal import Record
-from convgen.gpu_check.machines import Emulator, Gpu
-from convgen.gpu_check.workers import Case, Child, Crew, run_cases
+from convgen.gpu_check.machines import Emulator, Gpu, stored
+from convgen.gpu_check.workers import Case, Child, Crew, run_cases, shortened
 
 Report = Callable[[Record], None]
 
@@ -68,7 +68,7 @@ def _launches(check: Check, prefix: str = "") -> list[Case]:
         cases.Launch(check.machine, dims, dtype, kernel.name, prefix)
         for dtype, dims in product(check.dtypes, check.dims)
         for unit in catalogue(
-            Spec("all", dims, "cuda", tf32=dtype == "tf32"), cases.stored(dtype)
+            Spec("all", dims, "cuda", tf32=dtype == "tf32"), stored(dtype)
         ).units.values()
         for kernel in unit
         if dtype != "tf32" or kernel.name.startswith("dense")  # the others are float32's
@@ -99,9 +99,9 @@ def _tests(check: Check, seconds: float, report: Report) -> None:
         child.expire()
         raise
     # Status 1 is for failed tests, which have been reported.
-    if child.close(deadline) not in (0, 1):
+    if child.close(deadline)[0] not in (0, 1):
         status = "unfinished" if child.expired else "crashed"
-        report({"case": "the other tests", "status": status, "cause": found[1]})
+        report({"case": "the other tests", "status": status, "cause": shortened(found[1])})
 
 
 def _passes(
@@ -145,6 +145,7 @@ def _sanitizer(check: Check, seconds: float, report: Report) -> None:
         wrapper = [program, "--tool", tool, "--target-processes", "application-only"]
         # Only our kernels are watched, and a finding has indented lines.
         wrapper += ["--kernel-name", "kns=_cuda_", "--print-limit", "3", "--show-backtrace", "no"]
+        wrapper += ["--error-exitcode", "1"]
         crew = Crew(_processes(4), wrapper, environment, alarm="=========     ")
         jobs.append((crew, _launches(check, f"{tool}/")))
     run_cases(jobs, seconds, report)
@@ -176,9 +177,9 @@ class Stage(NamedTuple):
     seconds: float
 
 
-#: With `DESCRIBE_SECONDS` they take nine minutes at most.
+#: With `DESCRIBE_SECONDS` they take ten minutes at most.
 STAGES = {
-    "build": Stage(_build, 80),
+    "build": Stage(_build, 130),
     "kernels": Stage(_kernels, 30),
     "tests": Stage(_tests, 100),
     "timing": Stage(_timing, 110),
@@ -196,5 +197,5 @@ def describe(machine: Gpu) -> Record:
     [record] = records
     if record["status"] != "passed":
         cause = record["cause"].strip().splitlines()[-1].partition(": ")
-        raise ValueError(f"{cause[2] or cause[0]}. --emulate rehearses without a GPU")
+        raise ValueError(f"{cause[2] or cause[0]}. --emulate runs without a GPU")
     return record

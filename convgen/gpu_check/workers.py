@@ -35,7 +35,11 @@ class Case(Protocol):
 
 @dataclass(frozen=True)
 class Crew:
-    """`size` children, each started through `wrapper`. Output that has `alarm` in it is a fault."""
+    """`size` children, each started through `wrapper`.
+
+    With an `alarm` the wrapper is a checker. Output that holds the alarm is then a fault, and so is
+    an exit status other than 0.
+    """
 
     size: int
     wrapper: Sequence[str] = ()
@@ -65,8 +69,6 @@ class Child:
             if record := announced(text := line.decode(errors="replace")):
                 break
             output += text
-        if len(output) > 2 * _KEPT_OUTPUT:
-            output = f"{output[:_KEPT_OUTPUT]}\n...\n{output[-_KEPT_OUTPUT:]}"
         return record, output
 
     @contextmanager
@@ -85,17 +87,30 @@ class Child:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
 
-    def close(self, deadline: float) -> int:
-        """Let the process end by itself, as a profiler must to write its log; its exit status."""
+    def close(self, deadline: float) -> tuple[int, str]:
+        """Let the process end by itself, as a checker must to report; its status and last lines."""
         with self.until(deadline):
-            self.process.communicate()
-        return self.process.returncode
+            with suppress(BrokenPipeError):
+                self.input.close()
+            with cast(IO[bytes], self.process.stdout) as rest:
+                output = rest.read().decode(errors="replace")
+            return self.process.wait(), output
+
+
+def shortened(output: str) -> str:
+    """A child's output, as much as a record keeps of it."""
+    if len(output) <= 2 * _KEPT_OUTPUT:
+        return output
+    return f"{output[:_KEPT_OUTPUT]}\n...\n{output[-_KEPT_OUTPUT:]}"
 
 
 def run_cases(
     jobs: Sequence[tuple[Crew, Sequence[Case]]], seconds: float, report: Callable[[Record], None]
 ) -> None:
-    """Report each case once. The crews work side by side, and no case gets over half the time."""
+    """Report each case once, and what a checker finds only when its process ends.
+
+    The crews work side by side, and no case gets over half the time.
+    """
     deadline, interrupted = time.monotonic() + seconds, threading.Event()
     children: list[Child] = []
 
@@ -118,8 +133,8 @@ def run_cases(
             if record["status"] != "passed":  # a fault on a GPU spoils all later calls
                 child.close(time.monotonic())
                 child = None
-        if child is not None:
-            child.close(deadline)
+        if child is not None and (late := _last_findings(child, crew, deadline)):
+            report({"case": f"after {case.name}", **late})
 
     queues = [(crew, deque(cases)) for crew, cases in jobs]
     threads = [threading.Thread(target=work, args=it) for it in queues for _ in range(it[0].size)]
@@ -147,10 +162,22 @@ def _run_case(child: Child, case: Case, crew: Crew, deadline: float) -> Record:
         if record is None:
             ended = f"the process ended with status {child.process.wait()}"
             cause = "it was stopped" if child.expired else ended
-            return {"status": "hung" if child.expired else "crashed", "cause": f"{output}{cause}"}
+            return {
+                "status": "hung" if child.expired else "crashed",
+                "cause": shortened(output + cause),
+            }
     if crew.alarm and crew.alarm in output:
-        return record | {"status": "failed", "cause": output}
+        return record | {"status": "failed", "cause": shortened(output)}
     return record
+
+
+def _last_findings(child: Child, crew: Crew, deadline: float) -> Record | None:
+    status, output = child.close(deadline)
+    if crew.alarm is None or (status == 0 and crew.alarm not in output):
+        return None
+    if child.expired and crew.alarm not in output:
+        return {"status": "unfinished", "cause": "the checker was stopped before its verdict"}
+    return {"status": "failed", "cause": shortened(f"{output}it ended with status {status}")}
 
 
 def _serve() -> None:

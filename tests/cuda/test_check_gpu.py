@@ -1,4 +1,4 @@
-"""`convgen check-gpu`, rehearsed in the emulator with stand-ins for NVIDIA's tools."""
+"""`convgen check-gpu`, run in the emulator with stand-ins for NVIDIA's tools."""
 
 import json
 import os
@@ -46,7 +46,7 @@ def check_gpu(folder, *flags):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def rehearse(folder, *flags):
+def emulate(folder, *flags):
     """The finished command, and the records so far by stage and case."""
     done = check_gpu(folder, "--emulate", "--dims=1", "--dtype=float32", "--seconds=600", *flags)
     assert not done.stderr
@@ -56,21 +56,21 @@ def rehearse(folder, *flags):
     return done, found
 
 
-def test_a_rehearsal_runs_every_stage(tmp_path):
+def test_the_emulator_runs_every_stage(tmp_path):
     for name, text in {"compute-sanitizer": SANITIZER, "ncu": PROFILER}.items():
         (tmp_path / name).write_text(text.replace("%s", "gpu__time_duration.sum"))
         (tmp_path / name).chmod(0o755)
     (tmp_path / "test_some.py").write_text(TESTS)
     (tmp_path / "tiny.json").write_text('{"name": "tiny", "input": [1,2,9], "weight": [2,2,3]}')
 
-    done, found = rehearse(tmp_path, "--stage", "build,kernels")
+    done, found = emulate(tmp_path, "--stage", "build,kernels")
     assert done.returncode == 0, done.stdout
     units = catalogue(Spec("all", 1, "cuda"), "float32").units.values()
     assert set(found["kernels"]) == {f"1d/float32/{k.name}" for unit in units for k in unit}
     assert all(0 < max(record["errors"].values()) < 1e-5 for record in found["kernels"].values())
 
     flags = ("--tests", "test_some.py", "--layers", "tiny.json", "--only", "fill|last/input")
-    done, found = rehearse(tmp_path, *flags)
+    done, found = emulate(tmp_path, *flags)
     assert list(found) == ["machine", *stages.STAGES] and len(found["kernels"]) > 1
     (known,) = found["known"].values()
     assert known["error"] < 1e-5 and list(known["candidates"]) == ["known", "general"]
@@ -92,8 +92,8 @@ def test_a_rehearsal_runs_every_stage(tmp_path):
     assert profiled["nanoseconds"] == 1234
 
 
-def test_the_stages_fit_nine_minutes():
-    assert stages.DESCRIBE_SECONDS + sum(stage.seconds for stage in stages.STAGES.values()) < 540
+def test_the_stages_fit_ten_minutes():
+    assert stages.DESCRIBE_SECONDS + sum(stage.seconds for stage in stages.STAGES.values()) < 600
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,9 @@ class Act:
         return {"value": 1 / (self.name != "raise")}
 
 
-def statuses(names, seconds):
+def statuses(names, seconds, **checker):
     path, records = [str(Path(__file__).parent), *sys.path], []
-    crew = Crew(1, environment={"PYTHONPATH": os.pathsep.join(path)})
+    crew = Crew(1, environment={"PYTHONPATH": os.pathsep.join(path)}, **checker)
     run_cases([(crew, [Act(name) for name in names])], seconds, records.append)
     return [record["status"] for record in records]
 
@@ -121,6 +121,15 @@ def test_a_crash_or_an_error_costs_that_case_only():
 
 def test_a_hung_case_is_stopped_and_the_deadline_holds():
     assert statuses(["hang", "hang", "work"], 2) == ["hung", "unfinished", "unfinished"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "late"),
+    [("echo clean", []), ("echo ALARM", ["failed"]), ("exit 1", ["failed"])],
+)
+def test_what_a_checker_says_last_counts(ending, late):
+    checker = {"wrapper": ["sh", "-c", f'"$@"; {ending}', "sh"], "alarm": "ALARM"}
+    assert statuses(["work"], 600, **checker) == ["passed", *late]
 
 
 @pytest.mark.parametrize(
