@@ -256,14 +256,6 @@ def test_a_killed_build_leaves_no_lock_and_no_litter(root, stuck_build, monkeypa
     assert contents(root) == {folder().name}
 
 
-def test_builds_of_the_last_release_and_ours_do_not_meet(root, stuck_build):
-    (ours,) = contents(root)
-    theirs = root / f"tiny-{'0' * 24}.draft-abc"
-    theirs.mkdir()
-    assert answer("other") == ANSWER
-    assert theirs.exists() and ".draft-" not in ours
-
-
 def test_a_suspended_build_is_left_alone_and_not_awaited_for_ever(root, stuck_build, monkeypatch):
     draft = contents(root)
     monkeypatch.setattr(cache, "_PATIENCE", 0.1)

@@ -28,7 +28,9 @@ def _makefile(spec: Spec, library: Sources, toolchain: Toolchain, command: str) 
         "build/Makefile.j2",
         spec,
         command=command,
-        toolchain=toolchain,
+        # On the CPU, make itself finds out whether it runs on macOS.
+        toolchain=cc.toolchain(spec, generic=True) if spec.target == "cpu" else toolchain,
+        cc=cc,
         programs={tool.variable: tool.command for tool in toolchain.tools},
         units=library.units,
         headers=sorted(set(library.files) - compiled),

@@ -22,7 +22,6 @@ from convgen.compiler.toolchain.permissions import others_can_write
 
 _KEY = rf"\w+-[0-9a-f]{{{KEY_DIGITS}}}"
 _ENTRY = re.compile(rf"({_KEY})\.kernels")
-#: Not ".draft-", which an earlier release in the same folder locks in another way, and sweeps.
 _DRAFT = re.compile(rf"({_KEY})\.building-\w+")
 _LOCKS = "convgen.locks"
 _SEAL = "checksums.json"

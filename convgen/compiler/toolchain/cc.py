@@ -14,6 +14,7 @@ from pathlib import Path
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import host
 from convgen.compiler.toolchain.tools import Tool, Toolchain, ToolchainError
+from convgen.runtime.library import HOMEBREW_LIBOMP
 
 #: Contraction is what makes FMAs. Fast-math would change NaNs, and the bits from build to build.
 FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden", "-pipe")
@@ -23,7 +24,18 @@ _PROGRAMS = ("gcc", "cc", "clang")
 
 #: Homebrew's gcc carries its version, and the plain `gcc` there is Apple's clang.
 _MACOS_PROGRAMS = tuple(f"gcc-{version}" for version in range(20, 10, -1))
-_MACOS_LIBOMP = ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")
+
+OPENMP: tuple[str, ...] = ("-fopenmp",)
+
+#: Apple's clang understands the pragmas, but has neither the driver's flag nor a runtime.
+APPLE_OPENMP = ("-Xpreprocessor", "-fopenmp", *(f"-I{it}/include" for it in HOMEBREW_LIBOMP))
+
+#: A process with two copies of libomp aborts, and PyTorch brings its own. So a library names
+#: none, and the loader chooses.
+APPLE_OPENMP_LINK = ("-Wl,-undefined,dynamic_lookup",)
+
+#: Without this, a program on macOS would look for a library in its working folder only.
+INSTALL_NAME = "-Wl,-install_name,@rpath/"
 
 INSTALL_COMPILER = (
     "Install gcc (Debian, Ubuntu: `apt install build-essential`; Fedora: `dnf install gcc`; "
@@ -79,37 +91,35 @@ def find_native() -> tuple[str, ...]:
 
 def toolchain(spec: Spec, *, generic: bool = False) -> Toolchain:
     """How to build a CPU library: here, or if `generic` on a machine that we know nothing of."""
-    return _toolchain(("cc",) if generic else find(), spec.openmp, generic)
+    if generic:
+        return _toolchain(("cc",), spec.openmp, spec.library, macos=False)
+    return _toolchain(find(), spec.openmp, spec.library, platform.system() == "Darwin")
 
 
-def _toolchain(command: tuple[str, ...], openmp: bool, generic: bool = False) -> Toolchain:
-    compile_flags: tuple[str, ...] = ()
-    libraries: tuple[str, ...] = ()
-    if openmp and not generic and platform.system() == "Darwin" and "gcc-" not in command[0]:
-        # Apple's clang understands the pragmas, but has neither the driver flag nor the runtime.
-        prefix = next(filter(os.path.isdir, _MACOS_LIBOMP), _MACOS_LIBOMP[0])
-        compile_flags = ("-Xpreprocessor", "-fopenmp", f"-I{prefix}/include")
-        libraries = (f"-L{prefix}/lib", "-lomp")
-    elif openmp:
-        compile_flags = libraries = ("-fopenmp",)
+def _toolchain(command: tuple[str, ...], openmp: bool, library: str, macos: bool) -> Toolchain:
+    compiling = linking = OPENMP * openmp
+    if openmp and macos and "gcc-" not in command[0]:
+        compiling, linking = APPLE_OPENMP, APPLE_OPENMP_LINK
+    named = (INSTALL_NAME + library,) * macos
     return Toolchain(
-        compilers={".c": Tool("CC", command, FLAGS + compile_flags)},
-        linker=Tool("CC", command, ("-shared",)),
-        libraries=(*libraries, "-lm"),
+        compilers={".c": Tool("CC", command, FLAGS + compiling)},
+        linker=Tool("CC", command, ("-shared", *named)),
+        libraries=(*linking, "-lm"),
     )
 
 
 def works(command: tuple[str, ...]) -> bool:
     """Whether the compiler builds and links a library at all."""
-    return _builds(_toolchain(command, openmp=False), _PLAIN_PROBE)
+    return _builds(command, _PLAIN_PROBE, openmp=False)
 
 
 def has_openmp(command: tuple[str, ...]) -> bool:
     """Whether the compiler builds and links a library that uses OpenMP."""
-    return _builds(_toolchain(command, openmp=True), _OPENMP_PROBE)
+    return _builds(command, _OPENMP_PROBE, openmp=True)
 
 
-def _builds(tools: Toolchain, source: str) -> bool:
+def _builds(command: tuple[str, ...], source: str, openmp: bool) -> bool:
+    tools = _toolchain(command, openmp, "probe.so", platform.system() == "Darwin")
     with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
         Path(folder, "probe.c").write_text(source)
         link = tools.link_command([*tools.compiler_of("probe.c").flags, "probe.c"], "probe.so")
