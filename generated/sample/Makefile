@@ -10,6 +10,16 @@ endif
 
 COMPILE_C = $(CC) -std=gnu11 -O2 -ffp-contract=fast -fPIC -fvisibility=hidden -pipe -fopenmp $(EXTRA_FLAGS)
 LINK = $(CC) -shared $(EXTRA_FLAGS)
+LIBRARIES = -fopenmp -lm
+
+ifneq ($(findstring apple,$(shell $(CC) -dumpmachine)),)
+LINK += -Wl,-install_name,@rpath/libsample.so
+# Apple's clang has no -fopenmp. The program that loads the library supplies libomp.
+ifneq ($(findstring clang,$(shell $(CC) --version)),)
+COMPILE_C := $(filter-out -fopenmp,$(COMPILE_C)) -Xpreprocessor -fopenmp -I/opt/homebrew/opt/libomp/include -I/usr/local/opt/libomp/include
+LIBRARIES := $(filter-out -fopenmp,$(LIBRARIES)) -Wl,-undefined,dynamic_lookup
+endif
+endif
 
 HEADERS = \
     sample.h \
@@ -27,7 +37,7 @@ libsample.a: $(OBJECTS)
 	$(AR) rcs $@ $(OBJECTS)
 
 libsample.so: $(OBJECTS)
-	$(LINK) $(OBJECTS) -o $@ -fopenmp -lm
+	$(LINK) $(OBJECTS) -o $@ $(LIBRARIES)
 
 obj/data_2d_f32_avx2.c.o: src/data_2d_f32_avx2.c $(HEADERS) | obj
 	$(COMPILE_C) -fno-asynchronous-unwind-tables -c $< -o $@

@@ -6,6 +6,7 @@ import ctypes
 import json
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,6 +18,8 @@ from . import interrupts, threads, workspace
 
 #: The header's declarations, already parsed. Without it they are parsed when a library opens.
 PARSED_DECLARATIONS = "_declarations.py"
+
+HOMEBREW_LIBOMP = ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")
 
 _T = TypeVar("_T")
 _ffi: Any = FFI()
@@ -34,8 +37,8 @@ class Library:
         self.name: str = self.manifest["name"]
         self.ffi: Any = _declarations(self.folder, self.name)
         self.file = self.folder / f"lib{self.name}.so"
-        self._handle = _open(self.file)
-        self.symbols: Any = self.ffi.dlopen(_ffi.cast("void *", self._handle._handle))
+        opened, self._openmp = _open(self.file)
+        self.symbols: Any = self.ffi.dlopen(_ffi.cast("void *", opened._handle))
         self.on_gpu: bool = self.manifest["target"] == "cuda"
         self.constant = cache(self._constant)
 
@@ -45,7 +48,7 @@ class Library:
     @cached_property
     def default_threads(self) -> Callable[[], int]:
         """A function that tells how many threads a count of 0 means on the thread that calls it."""
-        return self._handle.omp_get_max_threads if self.manifest["openmp"] else lambda: 1
+        return self._openmp.omp_get_max_threads if self.manifest["openmp"] else lambda: 1
 
     def _constant(self, name: str) -> int:
         """One of the header's enumerators, such as "reflect" or "bad_workspace"."""
@@ -116,30 +119,49 @@ def _declarations(folder: Path, name: str) -> Any:
     return namespace["ffi"]
 
 
-def _open(path: Path) -> ctypes.CDLL:
+def _open(path: Path) -> tuple[ctypes.CDLL, ctypes.CDLL]:
+    """The library, and one through which its OpenMP runtime is reached."""
     if not path.exists():
         raise ImportError(f"{path} has not been built: run make in {path.parent}")
-    # Unloading a library would take the OpenMP runtime from under its parked threads.
-    mode = os.RTLD_LOCAL | os.RTLD_NODELETE
     try:
-        if not _is_loaded(path):
-            return ctypes.CDLL(str(path), mode)
-        # dlopen answers a path that it knows without looking at the file, which may have been
-        # rebuilt. Under a new path it looks, and loads the file only if it is another one.
-        import tempfile
-
-        with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
-            link = Path(folder, path.name)
-            link.symlink_to(path)
-            return ctypes.CDLL(str(link), mode)
+        # clang's code for OpenMP calls functions with this prefix, and gcc's does not.
+        is_unlinked = sys.platform == "darwin" and b"__kmpc_" in path.read_bytes()
+        runtime = _libomp() if is_unlinked else None
+        library = _load(path)
+        return library, runtime or library
     except OSError as error:
         missing = re.search(r"lib(gomp|omp|iomp5)\b", str(error))
         if missing is None:
             raise ImportError(f"cannot load {path}: {error}") from error
         raise ImportError(
             f"{path.name} needs the OpenMP runtime {missing[0]}: install it (libgomp1 or libomp5 "
-            f"on Debian), or build the module with --no-openmp. {error}"
+            f"on Debian, libomp in Homebrew), or build the module with --no-openmp. {error}"
         ) from error
+
+
+def _libomp() -> ctypes.CDLL:
+    """The runtime that Apple's clang left unlinked. PyTorch's comes first: two would abort."""
+    from importlib.util import find_spec
+
+    torch = find_spec("torch")
+    homes = [*((torch and torch.submodule_search_locations) or ()), sys.prefix, *HOMEBREW_LIBOMP]
+    found = next(filter(os.path.exists, (f"{home}/lib/libomp.dylib" for home in homes)), None)
+    return ctypes.CDLL(found or "libomp.dylib", os.RTLD_GLOBAL)
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    # Unloading a library would take the OpenMP runtime from under its parked threads.
+    mode = os.RTLD_LOCAL | os.RTLD_NODELETE
+    if not _is_loaded(path):
+        return ctypes.CDLL(str(path), mode)
+    # dlopen answers a path that it knows without looking at the file, which may have been
+    # rebuilt. Under a new path it looks, and loads the file only if it is another one.
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
+        link = Path(folder, path.name)
+        link.symlink_to(path)
+        return ctypes.CDLL(str(link), mode)
 
 
 def _is_loaded(path: Path) -> bool:
