@@ -24,8 +24,7 @@ from convgen.bench.results import Figure, Settings
 from convgen.bench.timing import race
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import host
-from convgen.network import stages
-from convgen.network.frontends.onnx import model
+from convgen.network.frontends.onnx import lowering, model
 from convgen.network.module import build as module
 
 HEADING = (
@@ -162,7 +161,7 @@ def _built(
     start = time.perf_counter()
     algorithm = "direct" if settings.algorithm == "direct" else "auto"
     spec = Spec("net", 1, algorithm=algorithm, isas=(settings.isa or host.best_isa().name,))
-    program = stages.compiled(model.read(path), [tuple(batch.shape)])
+    program = lowering.lower(model.read(path), [tuple(batch.shape)])
     module.build(program, spec, folder, threads=settings.threads)
     seconds = time.perf_counter() - start
     found = importlib.util.spec_from_file_location(folder.name, folder / "net" / "__init__.py")

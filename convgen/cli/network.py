@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from convgen.compiler.plan.spec import Spec
     from convgen.compiler.toolchain.builder import Progress
     from convgen.network.frontends.onnx.model import Model
-    from convgen.network.stages import Program
+    from convgen.network.ir.network import Network
 
 _MAX_AXES = 3
 
@@ -54,14 +54,13 @@ def check_choices(target: str, dtypes: Sequence[str], algorithm: str) -> None:
 
 def compiled(
     path: str, shapes: Sequence[str] | None, train: Sequence[str] | None, input_grad: bool
-) -> Program:
+) -> Network:
     """The model's steps. Whatever looks wrong with its export is said at once."""
     given = [shape(text, "--input-shape") for text in shapes or ()]
     model = read(path)
-    from convgen.network import stages
-    from convgen.network.frontends.onnx import inputs
+    from convgen.network.frontends.onnx import inputs, lowering
 
-    program = stages.compiled(
+    program = lowering.lower(
         model, inputs.input_shapes(model, given), train or (), input_grad=input_grad
     )
     for warning in program.warnings:
@@ -70,7 +69,7 @@ def compiled(
 
 
 def build(
-    program: Program,
+    program: Network,
     spec: Spec,
     folder: Path,
     threads: int | None,
@@ -81,11 +80,11 @@ def build(
     from convgen.network.module import build as module
     from convgen.network.module import report
 
-    library = module.build(
+    made = module.build(
         program, spec, folder.parent, threads=threads, source_only=source_only, progress=progress
     )
     binary = None if source_only else folder / spec.library
-    return "\n".join([*report.report(program, library, binary), ""])
+    return "\n".join([*report.report(made, binary), ""])
 
 
 def formulas(path: str, input_size: str | None, format: str) -> str:

@@ -1,114 +1,73 @@
-"""The stages that take a network to lists of steps, in order.
+"""The stages that take a network to C, in order.
 
-    read        model, initializers    a file            -> nodes and weights
-    lower       lowering, operators/   nodes             -> sweeps, products and windows
-    derive      backward               a forward pass    -> its backward pass
-    recompute   recomputing            what that reads   -> what is kept, and what is made again
-    fuse        fusion                 sweeps            -> loops
-    band        bands                  loops, products   -> bands that run a piece at a time
+    lower          frontends/            a model            -> a graph of the IR
+    autodiff       passes/autodiff       the forward pass   -> its backward pass
+    rematerialise  passes/rematerialise  what that reads    -> what is saved, and what is recomputed
+    fuse           passes/fuse           formulas and sums  -> loops
+    tile           passes/tiling         loops and layers   -> groups that run a tile at a time
+    plan memory    passes/memory         lifetimes          -> offsets
+    emit           emit/                 steps              -> C
 
-`emit/` then plans the products, cuts the loops into blocks, lays the arena out and writes C.
+Memory is planned as part of emission, which knows how much workspace each kernel needs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 
-from convgen.network.frontends.onnx import initializers, lowering
-from convgen.network.frontends.onnx.lowering import Forward, Shape
-from convgen.network.frontends.onnx.model import Model, Node
-from convgen.network.ir.builder import Constants, Value
+import sympy
+
+from convgen.network.ir.graph import Graph
+from convgen.network.ir.groups import FusionGroup
 from convgen.network.ir.loops import Fused
-from convgen.network.ir.operations import Sweep, Tensor, needed
-from convgen.network.module.state import Named, State, state_of
-from convgen.network.passes import autodiff, fuse, rematerialise, tile
-from convgen.network.passes.tile import Band
+from convgen.network.ir.operations import MapReduce, Operation, Step, needed
+from convgen.network.ir.tensors import Tensor
+from convgen.network.ir.verifier import verify
+from convgen.network.passes import autodiff, fuse, rematerialise, tiling
+
+#: The steps of `"take"`, `"compute"`, `"give"` and `"backward"`, in that order.
+Schedule = Mapping[str, Sequence[Fused | FusionGroup]]
+
+#: Is shown each stage's name and what it made.
+Observer = Callable[[str, Mapping[str, Sequence[Step]]], None]
 
 
-@dataclass(frozen=True)
-class Mode:
-    """The steps of training, or of inference. `inputs` are the arena's copies of those."""
-
-    parts: Mapping[str, list[Fused | Band]]
-    inputs: tuple[Tensor, ...]
-    sweeps_before_fusion: int
+def reached(graph: Graph) -> set[Tensor]:
+    """Those of the graph's `gradients` that a seed reaches, by their source. The rest are zero."""
+    written = {tensor for operation in autodiff.derive(graph) for tensor in operation.writes}
+    return {source for source, target in graph.gradients.items() if target in written}
 
 
-@dataclass(frozen=True)
-class Program:
-    """A network, ready to be written down. It has one mode if inference does as training does."""
+def scheduled(graph: Graph, observe: Observer | None = None) -> Schedule:
+    """Run the passes, and verify what each makes."""
 
-    model: Model
-    nodes: tuple[Node, ...]  # those that are not folded away
-    inputs: tuple[Named, ...]
-    outputs: tuple[Named, ...]
-    state: State
-    constants: Constants
-    modes: Mapping[str, Mode]
-    batch: int
-    least_batch: int
-    input_grad: bool
-    warnings: tuple[str, ...]
+    def done(stage: str, parts: Mapping[str, Sequence[Step]]) -> None:
+        verify(stage, [step for part in parts.values() for step in part])
+        if observe:
+            observe(stage, parts)
 
+    parts = {"take": graph.take, "compute": graph.compute, "give": graph.give}
+    done("lower", parts)
+    parts["backward"] = _with_zeros(graph, needed(autodiff.derive(graph)))
+    done("autodiff", parts)
+    parts["backward"] = rematerialise.rematerialised(graph.compute, parts["backward"])
+    done("rematerialise", parts)
 
-def compiled(
-    model: Model, shapes: Sequence[Shape], train: Sequence[str] = (), *, input_grad: bool = False
-) -> Program:
-    """The steps for inputs of `shapes`, with the parameters that match `train` trained."""
-    roles = initializers.roles(model)
-    state, constants = state_of(model, roles, train), Constants()
-    tensors = {weight.name: weight.tensor for weight in state.weights}
-    forwards = {"training": lowering.lower(model, shapes, tensors, constants, training=True)}
-    if (first := forwards["training"]).depends_on_mode:
-        forwards["inference"] = lowering.lower(model, shapes, tensors, constants, training=False)
-    batch = shapes[0][0] if shapes[0] else 1
-    is_fixed = any(forward.mixes_samples for forward in forwards.values())
-    modes = {
-        name: _mode(forward, state, batch, is_fixed=is_fixed, input_grad=input_grad)
-        for name, forward in forwards.items()
-    }
-    inputs = tuple(map(_port, (entry.name for entry in model.inputs), first.inputs))
-    outputs = tuple(map(_port, model.outputs, first.outputs))
-    warnings = list(initializers.warnings(model, roles))
-    if is_fixed and batch > 1:
-        warnings.append(f"A node counts or mixes the samples, so the batch must be {batch}.")
-    batches = batch, batch if is_fixed else 1
-    nodes = tuple(node for node in model.nodes if roles.varying.intersection(node.outputs))
-    return Program(
-        model,
-        nodes,
-        inputs,
-        outputs,
-        state,
-        constants,
-        modes,
-        *batches,
-        input_grad,
-        tuple(warnings),
-    )
-
-
-def _port(name: str, value: Value) -> Named:
-    return Named(
-        name, value.shape, value.tensor, "batched" if value.tensor.batched else "unbatched"
-    )
-
-
-def _mode(forward: Forward, state: State, batch: int, *, is_fixed: bool, input_grad: bool) -> Mode:
-    derived = needed(autodiff.derive(forward, state.gradients, batch, input_grad=input_grad))
-    parts = {
-        "take": forward.take,
-        "compute": forward.compute,
-        "give": forward.give,
-        "backward": rematerialise.recomputed(forward.compute, derived),
-    }
-    steps: dict[str, list[Fused | Band]] = {}
-    kept: set[Tensor] = set()
+    batch = 1 if graph.is_fixed else graph.batch
+    loops: dict[str, list[Fused]] = {name: [] for name in parts}
+    groups: dict[str, list[Fused | FusionGroup]] = {name: [] for name in parts}
+    later: set[Tensor] = set()
     for name in reversed(parts):
-        least = 1 if is_fixed else batch
-        steps[name] = tile.banded(fuse.fused(parts[name], kept, least), kept, least)
-        kept.update(tensor for step in steps[name] for tensor in step.reads)
-    sweeps = sum(isinstance(step, Sweep) for part in parts.values() for step in part)
-    inputs = tuple(value.tensor for value in forward.inputs)
-    return Mode({name: steps[name] for name in parts}, inputs, sweeps)
+        loops[name] = fuse.fused(parts[name], later, batch)
+        groups[name] = tiling.tiled(loops[name], later, batch)
+        later.update(tensor for step in loops[name] for tensor in step.reads)
+    done("fuse", loops)
+    done("tile", groups)
+    return groups
+
+
+def _with_zeros(graph: Graph, backward: list[Operation]) -> list[Operation]:
+    """A caller's array for a gradient that nothing reaches is cleared. A module's stays zero."""
+    written = {tensor for operation in backward for tensor in operation.writes}
+    blank = (t for t in graph.gradients.values() if t not in written and not t.accumulates)
+    return backward + [MapReduce("store", sympy.Integer(0), {}, (t.whole,)) for t in blank]

@@ -13,7 +13,10 @@ LAYERS = (
     "compiler.emit",
     "compiler.stages",
     "compiler.modules compiler.on_demand",
-    "network",
+    "network.ir",
+    "network.passes network.frontends",
+    "network.stages network.emit",
+    "network.module",
     "inspection",
     "api",
     "grad",
@@ -32,8 +35,8 @@ UPWARD = {("api", "torch")}
 
 def part_of(module):
     _, first, *rest = module.split(".")
-    if first == "compiler":
-        return f"compiler.{rest[0]}"
+    if first in ("compiler", "network"):
+        return f"{first}.{rest[0]}"
     return {"Conv": "api", "formulas": "inspection", "__version__": "__init__"}.get(first, first)
 
 
@@ -69,3 +72,9 @@ def test_the_runtime_can_be_copied_into_a_module():
     for path in (PACKAGE / "runtime").rglob("*.py"):
         names = imported(ast.parse(path.read_bytes()), "copy._runtime.gpu")
         assert not {name.split(".")[0] for name in names} & {"convgen", "sympy", "jinja2"}, path
+
+
+def test_the_network_compiler_knows_no_framework():
+    frameworks = {(a, b.split(".")[0]) for a, b in imports() if a.startswith("convgen.network.")}
+    for module, name in frameworks:
+        assert name not in ("onnx", "torch") or f".frontends.{name}." in module, module

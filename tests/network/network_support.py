@@ -13,8 +13,7 @@ from torch import nn
 
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import host
-from convgen.network import stages
-from convgen.network.frontends.onnx import inputs, model
+from convgen.network.frontends.onnx import inputs, lowering, model
 from convgen.network.module import build as module
 
 _numbers = itertools.count()
@@ -43,7 +42,7 @@ def graph(path, nodes, shapes, outputs=("y",), opset=17, **initializers):
 
 def program(path, shapes=(), train=(), input_grad=True):
     read = model.read(path)
-    return stages.compiled(read, inputs.input_shapes(read, shapes), train, input_grad=input_grad)
+    return lowering.lower(read, inputs.input_shapes(read, shapes), train, input_grad=input_grad)
 
 
 def imported(folder):

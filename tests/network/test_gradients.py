@@ -9,22 +9,22 @@ from small_networks import NETWORKS, Lambda
 from torch import nn
 
 from convgen.compiler.toolchain import host
-from convgen.network.passes import tile
+from convgen.network.passes import tiling
 
 BATCH = 4
 
 
 @pytest.fixture
-def small_bands(monkeypatch):
-    """Cut small tensors into pieces, as large ones are."""
+def small_tiles(monkeypatch):
+    """Cut small tensors into tiles, as large ones are."""
     for name, value in {
         "_LARGE": 600,
-        "_PIECE": 600,
+        "_TILE": 600,
         "_LEAST_POSITIONS": 4,
-        "_LEAST_PIECES": 2,
+        "_LEAST_TILES": 2,
         "_LEAST_PER_WEIGHT": 1,
     }.items():
-        monkeypatch.setattr(tile, name, value)
+        monkeypatch.setattr(tiling, name, value)
 
 
 def built(members, examples, folder, **options):
@@ -45,16 +45,16 @@ def check(Network, network, examples):
         assert np.abs(twice - 2 * found[name]).max() <= 1e-5 * np.abs(twice).max(), name
 
 
-@pytest.mark.parametrize("in_bands", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_real_blocks(in_bands, request, tmp_path):
-    if in_bands:
-        request.getfixturevalue("small_bands")
+@pytest.mark.parametrize("in_tiles", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_real_blocks(in_tiles, request, tmp_path):
+    if in_tiles:
+        request.getfixturevalue("small_tiles")
     torch.manual_seed(0)
     examples = [torch.randn(BATCH, *shape) for shape in NETWORKS.values()]
     check(*built([make() for make in NETWORKS], examples, tmp_path))
 
 
-def test_random_graphs_without_convolutions(small_bands, tmp_path):
+def test_random_graphs_without_convolutions(small_tiles, tmp_path):
     graphs = [RandomGraph(seed, BATCH, products=False) for seed in range(8)]
     check(*built(graphs, [graph.example for graph in graphs], tmp_path))
 
@@ -63,7 +63,7 @@ def test_random_graphs_without_convolutions(small_bands, tmp_path):
 @pytest.mark.parametrize("first", range(100, 200, 10))
 def test_random_graphs(first, request, tmp_path):
     if first % 20:
-        request.getfixturevalue("small_bands")
+        request.getfixturevalue("small_tiles")
     graphs = [RandomGraph(seed, BATCH) for seed in range(first, first + 10)]
     isas = [isa.name for isa in host.isas_of(host.architecture())]
     isas = isas[isas.index(host.best_isa().name) :]

@@ -18,7 +18,8 @@ from typer.testing import CliRunner
 
 from convgen.cli import app
 from convgen.compiler.toolchain import host
-from convgen.network.ir.operations import Product
+from convgen.network import stages
+from convgen.network.ir.operations import Convolution
 
 X = np.random.default_rng(0).standard_normal((6, 3, 10, 10), np.float32)
 LABELS = np.arange(6) % 5
@@ -237,8 +238,9 @@ def test_mistakes(module):
 
 def test_frozen_layers_cost_nothing(module):
     (path,) = module[2].parent.glob("*.onnx")
-    steps = program(path, [X.shape], ["4.*"], input_grad=False).modes["training"].parts["backward"]
-    assert [step.result for step in steps if isinstance(step, Product)] == ["w"]
+    graph = program(path, [X.shape], ["4.*"], input_grad=False).graphs["training"]
+    steps = stages.scheduled(graph)["backward"]
+    assert [step.result for step in steps if isinstance(step, Convolution)] == ["w"]
     assert max(tensor.size for step in steps for tensor in step.reads) <= 6 * 8
     with pytest.raises(ValueError, match=r"'4.\*' would"):
         program(path, [X.shape], ["4"])

@@ -1,4 +1,4 @@
-"""The products of a network as passes with frozen plans."""
+"""The convolutions of a network as passes with constant plans."""
 
 from __future__ import annotations
 
@@ -7,52 +7,39 @@ from dataclasses import replace
 
 from convgen.compiler.plan.passes import Axis, Form, Pass
 from convgen.compiler.plan.spec import Spec
+from convgen.network.ir.groups import FusionGroup, flattened
 from convgen.network.ir.loops import Fused
-from convgen.network.ir.operations import Product, Tensor
-from convgen.network.passes.tile import Band, flattened
+from convgen.network.ir.operations import Convolution
+from convgen.network.ir.tensors import DType
+
+#: Convolutions that agree in this share a pass.
+Key = tuple[Form, DType]
 
 
-def form_of(product: Product) -> Form:
+def key_of(convolution: Convolution) -> Key:
     """What the planner is asked."""
-    layer = product.layer
-    geometry = layer.taps, layer.stride, layer.dilation, layer.pad_before, layer.pad_after
-    return Form(
-        product.result,
-        layer.batch,
-        layer.groups,
-        layer.x_channels // layer.groups,
-        layer.g_channels // layer.groups,
-        tuple(map(Axis, layer.x_size, layer.g_size, *geometry)),
-        x_last=layer.x_last,
-        g_last=layer.g_last,
-        padding_mode=layer.padding_mode,
-        transposed=layer.transposed,
-    )
+    return convolution.form, convolution.arrays["x"].dtype
 
 
-def is_gradient(tensor: Tensor) -> bool:
-    """Whether it is a parameter's gradient, which a call may ask to have added to."""
-    return tensor.home is not None and tensor.home.space == "gradients"
-
-
-def passes(steps: Sequence[Fused | Band], spec: Spec, threads: int) -> dict[Form, Pass]:
-    """One pass for each distinct form. All get the same rank, so that they share their code."""
-    users: dict[Form, list[Product]] = {}
+def passes(steps: Sequence[Fused | FusionGroup], spec: Spec, threads: int) -> dict[Key, Pass]:
+    """One pass for each distinct key. All get the same rank, so that they share their code."""
+    users: dict[Key, list[Convolution]] = {}
     for step in flattened(steps):
-        if isinstance(step, Product):
-            users.setdefault(form_of(step), []).append(step)
-    dims, outside_bands = max((len(form.axes) for form in users), default=0), set(steps)
+        if isinstance(step, Convolution):
+            users.setdefault(key_of(step), []).append(step)
+    dims, ungrouped = max((len(form.axes) for form, _ in users), default=0), set(steps)
     return {
-        form: Pass(
+        (form, dtype): Pass(
             f"{spec.name}_pass_{number}",
             replace(
                 form,
                 axes=(Axis(1, 1),) * (dims - len(form.axes)) + form.axes,
                 algorithm=spec.algorithm,
             ),
-            biased=any("bias" in product.arrays for product in group),
-            accumulates=any(is_gradient(product.writes[0]) for product in group),
-            most_threads=1 if outside_bands.isdisjoint(group) else threads,
+            dtype,
+            biased=any("bias" in user.arrays for user in own),
+            accumulates=any(user.writes[0].accumulates for user in own),
+            most_threads=1 if ungrouped.isdisjoint(own) else threads,
         )
-        for number, (form, group) in enumerate(users.items())
+        for number, ((form, dtype), own) in enumerate(users.items())
     }

@@ -1,122 +1,122 @@
-"""A network's C library: planning its convolutions, laying its arena out, and writing it all."""
+"""Steps as a C library: planning their convolutions and their memory, and writing it all.
+
+The library defines `NAME_run(call, list)`, which `templates/network/steps.h.j2` declares. Whoever
+wraps it adds the functions that a user calls.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from convgen.compiler import stages
 from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.isa import ISAS
-from convgen.compiler.plan.passes import Form, Frozen, Pass
+from convgen.compiler.plan.passes import Frozen, Pass
 from convgen.compiler.plan.spec import Spec
 from convgen.network.emit import convolutions, spelling
 from convgen.network.emit.scratch import Scratch
 from convgen.network.emit.series import series
-from convgen.network.emit.tables import Tables
-from convgen.network.ir.limits import MAX_ARENA_BYTES, MAX_RANK
-from convgen.network.ir.operations import SETTINGS
-from convgen.network.module import optimisers
-from convgen.network.module.runtime import INITIAL
-from convgen.network.module.state import FILE_FORMAT, MAGIC
+from convgen.network.emit.tables import Place, Tables
+from convgen.network.ir.builder import Constants
+from convgen.network.ir.groups import FusionGroup
+from convgen.network.ir.limits import MAX_ARENA_BYTES
+from convgen.network.ir.loops import Fused
+from convgen.network.ir.operations import Step
+from convgen.network.ir.tensors import SETTINGS, Tensor
 from convgen.network.passes import memory
-from convgen.network.stages import Program
 
-_LINE_BYTES = memory.LINE * memory.BYTES
+#: Named lists of steps that run one after another, and so may hand tensors on.
+Timeline = Mapping[str, Sequence[Fused | FusionGroup]]
 
-_STATUSES = {
-    "OK": "no error",
-    "BAD_POINTER": "a pointer is NULL or misaligned, or the network has not been set up",
-    "BAD_MEMORY": "the state or the arena is smaller than its macro says",
-    "BAD_PROCESSOR": "this processor has none of the module's instruction sets",
-    "BAD_OPTION": "a count or a setting is out of its range",
-    "BAD_BATCH": "the batch is outside the range that the module was built for",
-    "BAD_LABEL": "a label is not one of the classes",
-    "NO_FORWARD": "there has been no forward pass since the weights last changed",
-    "NO_INPUT_GRAD": "the module was built without --input-grad",
-    "FILE_ERROR": "the file could not be read or written",
-    "NOT_A_SAVE": "the file there is not a saved network",
-    "OTHER_FORMAT": "the file was saved in another version of the format",
-    "OTHER_NETWORK": "the file was saved by a module of another network",
-    "DAMAGED": "the file is damaged or cut short",
-}
+#: The executors that every library has, and those that it needs if a step has their struct.
+_HEADERS = ("functions", "kernels", "tasks", "joins", "loops", "steps")
+_EXECUTORS = {"window": "windows", "draw": "draws", "group": "groups", "lookup": "lookups"}
 
 
 @dataclass(frozen=True)
 class Library:
-    """The sources, and what a report says of them."""
+    """The sources under `src/`, and the memory that a call needs at multiples of 64 bytes."""
 
     sources: Sources
-    passes: Mapping[Form, Pass]
+    passes: Mapping[convolutions.Key, Pass]
     frozen: Frozen
     arena_bytes: int
-    state_bytes: int
+    saved_bytes: int
     threads: int
 
 
-def library(program: Program, spec: Spec, threads: int) -> Library:
-    """Everything under `src/`, and the header. The arena has room for `threads` threads."""
-    lists = {
-        mode_name: [step for part in mode.parts.values() for step in part]
-        for mode_name, mode in program.modes.items()
-    }
-    steps = [step for own in lists.values() for step in own]
+def library(
+    timelines: Mapping[str, Timeline],
+    constants: Constants,
+    spec: Spec,
+    threads: int,
+    *,
+    saves: bool = False,
+) -> Library:
+    """The list `part` of the timeline `name` becomes `LIST_NAME_PART` in C.
+
+    The arena has room for `threads` threads. What `"take"` writes stays there to the end.
+
+    With `saves`, all that `"backward"` reads of the forward pass lies in a block of its own, which
+    it leaves unchanged. Then the arena holds nothing between calls, and a caller with several such
+    blocks may have several forward passes outstanding.
+    """
+    steps = [step for timeline in timelines.values() for step in _in_turn(timeline)]
     passes = convolutions.passes(steps, spec, threads)
     frozen = stages.freeze(spec, list(passes.values())) if passes else Frozen(Sources({}), {}, {})
-    scratch = Scratch(lambda p: frozen.workspaces[passes[convolutions.form_of(p)].symbol])
+    scratch = Scratch(lambda step: frozen.workspaces[passes[convolutions.key_of(step)].symbol])
     scratch.reserve(steps, threads)
 
-    tables, arena_size = Tables({form: number for number, form in enumerate(passes)}, scratch), 0
-    for mode_name, mode in program.modes.items():
-        layout = memory.lay_out(lists[mode_name], scratch.tensors, mode.inputs)
-        arena_size = max(arena_size, layout.size)
-        for part_name, part in mode.parts.items():
-            tables.lists[f"{mode_name}_{part_name}"] = tables.span(part, layout.offsets)
-    for optimiser, update in optimisers.updates(program.state.trained_size).items():
-        tables.lists[optimiser] = tables.span(update, {})
-    arena_bytes = arena_size * memory.BYTES + _LINE_BYTES
-    if arena_bytes > MAX_ARENA_BYTES:
+    tables = Tables({key: number for number, key in enumerate(passes)}, scratch)
+    arena_bytes = saved_bytes = 0
+    for name, timeline in timelines.items():
+        saved = memory.side_by_side(_saved(timeline) if saves else ())
+        taken = {tensor for step in timeline.get("take", ()) for tensor in step.writes}
+        arena = memory.plan(_in_turn(timeline), scratch.tensors, taken, saved.offsets)
+        arena_bytes, saved_bytes = max(arena_bytes, arena.size), max(saved_bytes, saved.size)
+        places = {tensor: Place("arena", at) for tensor, at in arena.offsets.items()}
+        places |= {tensor: Place("saved", at) for tensor, at in saved.offsets.items()}
+        for part, own in timeline.items():
+            tables.lists[f"{name}_{part}"] = tables.span(own, places)
+    if arena_bytes + saved_bytes > MAX_ARENA_BYTES:
         raise ValueError(
-            f"the arena would take {arena_bytes / 2**30:.0f} GiB, and the limit is "
+            f"the arena would take {(arena_bytes + saved_bytes) / 2**30:.0f} GiB, and the limit is "
             f"{MAX_ARENA_BYTES // 2**30}; give a smaller --input-shape"
         )
-    state_bytes = (program.state.size + 3 * program.state.trained_size) * memory.BYTES + _LINE_BYTES
-    values = {"arena_bytes": arena_bytes, "state_bytes": state_bytes, "threads": threads}
-    own = _written(program, spec, tables, passes=passes, **values)
-    return Library(frozen.sources + own, passes, frozen, arena_bytes, state_bytes, threads)
+    own_sources = _written(spec, tables, constants, passes=passes, threads=threads)
+    return Library(frozen.sources + own_sources, passes, frozen, arena_bytes, saved_bytes, threads)
 
 
-def _written(program: Program, spec: Spec, tables: Tables, **values: object) -> Sources:
+def _in_turn(timeline: Timeline) -> list[Fused | FusionGroup]:
+    return [step for part in timeline.values() for step in part]
+
+
+def _saved(timeline: Timeline) -> list[Tensor]:
+    backward: Sequence[Step] = timeline.get("backward", ())
+    read = {tensor for step in backward for tensor in step.reads if not tensor.home}
+    forward = (step for name, part in timeline.items() if name != "backward" for step in part)
+    return list(dict.fromkeys(t for step in forward for t in step.writes if t in read))
+
+
+def _written(spec: Spec, tables: Tables, constants: Constants, **values: object) -> Sources:
     isas = [isa for isa in ISAS.values() if isa.name in spec.isas]
     values |= {
-        "program": program,
         "tables": tables,
         "isas": isas,
-        "constants": [spelling.literal(n) for a in program.constants.data for n in a.tolist()],
+        "constants": [spelling.literal(n) for array in constants.data for n in array.tolist()],
         "literal": spelling.literal,
-        "string": spelling.string,
         "series": series(),
         "settings": SETTINGS,
-        "statuses": _STATUSES,
-        "initial": INITIAL,
-        "max_rank": MAX_RANK,
-        "magic": MAGIC,
-        "file_format": FILE_FORMAT,
     }
-    headers = ["steps.h", *(f"run/{stem}.h" for stem in ("functions", "kernels", "tasks"))]
-    headers += ["run/joins.h", "run/sweeps.h", "run/steps.h"]
-    headers += [f"run/{stem}.h" for s, stem in _EXECUTORS.items() if s in tables.sizes]
-    units = ["tables.c", "entry.c", "files.c", "losses.c", *["convolve.c"] * bool(tables.passes)]
+    stems = [*_HEADERS, *(stem for struct, stem in _EXECUTORS.items() if struct in tables.sizes)]
+    headers = ["steps.h", *(f"run/{stem}.h" for stem in stems)]
+    units = ["tables.c", *["convolve.c"] * bool(tables.passes)]
     files = {file: render(f"network/{file}.j2", spec, **values) for file in headers + units}
     for isa in isas:
         units.insert(0, f"steps_{isa.name}.c")
         files[units[0]] = render("network/unit.c.j2", spec, isa=isa, **values)
-    header = {f"{spec.name}.h": render("network/public.h.j2", spec, **values)}
     return Sources(
-        header | {f"src/network/{file}": text for file, text in files.items()},
+        {f"src/network/{file}": text for file, text in files.items()},
         tuple(Unit(f"src/network/{file}") for file in units),
     )
-
-
-#: The file that a module needs if it has a step with that struct.
-_EXECUTORS = {"window": "windows", "noise": "noise", "band": "bands"}

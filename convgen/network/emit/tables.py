@@ -2,46 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from math import prod
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from convgen.compiler.plan.passes import Form
-from convgen.network.emit import convolutions, spelling
+from convgen.network.emit import convolutions
+from convgen.network.emit.loops import REDUCTIONS, LoopTables
+from convgen.network.emit.rows import Runs, braces, number
 from convgen.network.emit.scratch import Scratch
-from convgen.network.ir import taps
-from convgen.network.ir.loops import Fused, Loop, Term
-from convgen.network.ir.operations import Noise, Product, Tensor, Use, Window
-from convgen.network.passes.blocks import Blocks, blocks
-from convgen.network.passes.tile import Band
-
-#: Fewer elements than this, times the work on each, are done sooner than a second thread starts.
-_WORTH_THREADS = 2**16
-
-_WINDOW_AXES = 3
-_WINDOW_KINDS = {"weigh": "WEIGH", "max": "PICK", "route": "ROUTE"}
-_REDUCTIONS = {"sum": ("SUM",), "max": ("MAXIMUM",), "moments": ("MEAN", "VARIANCE")}
-
-_Key = TypeVar("_Key", bound=Hashable)
+from convgen.network.emit.windows import KINDS, WindowTables
+from convgen.network.ir.groups import FusionGroup
+from convgen.network.ir.loops import Fused, Loop
+from convgen.network.ir.operations import Check, Convolution, Lookup, Random, Window
+from convgen.network.ir.tensors import ITEM_BYTES, Tensor
 
 
-class Output(NamedTuple):
-    """A statement's result. A reduction goes `"down"` the columns or `"across"` the rows."""
+class Place(NamedTuple):
+    """`place` of `steps.h`."""
 
-    kind: str
-    way: str
-    value: str
-    array: int
-
-
-class Kernel(NamedTuple):
-    """A loop without its sizes. `templates/network/run/kernels.h.j2` explains `moves`."""
-
-    moves: tuple[str, ...]
-    loads: int
-    terms: tuple[tuple[int, tuple[str, ...]], ...]
-    outputs: tuple[Output, ...]
+    space: str
+    at: int
 
 
 class Row(NamedTuple):
@@ -62,152 +42,85 @@ class Span(NamedTuple):
 
 @dataclass
 class Tables:
-    """Each mapping numbers its keys. `sizes` has the initializers of each struct of `steps.h`.
+    """Each mapping numbers its keys. `sizes` has the initializers of each struct of `steps.h`."""
 
-    `rows`, `places` and `reaches` are arrays in C, of which `_starts` remembers each stretch.
-    """
-
-    passes: Mapping[Form, int]
+    passes: Mapping[convolutions.Key, int]
     scratch: Scratch
-    formulas: dict[spelling.Formula, int] = field(default_factory=dict)
-    kernels: dict[Kernel, int] = field(default_factory=dict)
-    axes: dict[taps.Taps, int] = field(default_factory=dict)
+    loops: LoopTables = field(default_factory=LoopTables)
+    windows: WindowTables = field(default_factory=WindowTables)
     sizes: dict[str, dict[str, int]] = field(default_factory=dict)
     lists: dict[str, Span] = field(default_factory=dict)
-    rows: list[Row] = field(default_factory=list)
-    places: list[str] = field(default_factory=list)
-    reaches: list[str] = field(default_factory=list)
-    max_uses: int = 1
-    max_digits: int = 2
-    _starts: dict[tuple[Hashable, ...], int] = field(default_factory=dict)
+    steps: Runs[Row] = field(default_factory=Runs)
+    places: Runs[str] = field(default_factory=Runs)
 
     @property
     def max_arrays(self) -> int:
-        return max(row.arrays for row in self.rows)
+        return max((row.arrays for row in self.steps.rows), default=1)
 
-    def span(self, steps: Sequence[Fused | Band], offsets: Mapping[Tensor, int]) -> Span:
-        """Enter a list of steps, whose tensors lie at `offsets` of the arena."""
+    def span(self, steps: Sequence[Fused | FusionGroup], places: Mapping[Tensor, Place]) -> Span:
+        """Enter a list of steps. `places` has their tensors that have no home."""
 
         def place(tensor: Tensor | None) -> str:
-            if tensor and tensor.home:
-                return _braces(tensor.home.space.upper(), tensor.home.at)
-            return _braces("ARENA", offsets[tensor] if tensor else 0)
+            space, at = tensor.home or places[tensor] if tensor else Place("arena", 0)
+            if tensor and tensor.home and space not in ("arguments", "tile"):
+                at *= ITEM_BYTES[tensor.dtype]
+            return braces(space.upper(), at)
 
         rows = []
         for step in steps:
             kind, struct, text, arrays = self._described(step, self.scratch.tensors.get(step))
-            sizes = _number(self.sizes.setdefault(struct, {}), text)
-            places = self._start(self.places, list(map(place, arrays)))
-            rows.append(Row(kind, len(arrays), sizes, places))
-        return Span(self._start(self.rows, rows), len(rows))
-
-    def _start(self, table: list[_Key], stretch: list[_Key]) -> int:
-        if (key := tuple(stretch)) not in self._starts:
-            self._starts[key] = len(table)
-            table += stretch
-        return self._starts[key]
+            sizes = number(self.sizes.setdefault(struct, {}), text) if struct else 0
+            rows.append(Row(kind, len(arrays), sizes, self.places.start(list(map(place, arrays)))))
+        return Span(self.steps.start(rows), len(rows))
 
     def _described(
-        self, step: Fused | Band, scratch: Tensor | None
+        self, step: Fused | FusionGroup, scratch: Tensor | None
     ) -> tuple[str, str, str, Sequence[Tensor | None]]:
         if isinstance(step, Loop):
             arrays = (*step.reads, *step.writes, *filter(None, [scratch]))
-            return "SWEEP", "sweep", self._sweep(step), arrays
-        if isinstance(step, Band):
+            return "LOOP", "loop", self.loops.row(step), arrays
+        if isinstance(step, FusionGroup):
             cut, results = (tensor for tensor, _ in step.arrays), (j.result for j in step.joins)
-            return "BAND", "band", self._band(step), [*cut, *results, scratch]
+            return "GROUP", "group", self._group(step), [*cut, *results, scratch]
         if isinstance(step, Window):
-            return _WINDOW_KINDS[step.kind], "window", self._window(step), step.reads + step.writes
-        if isinstance(step, Noise):
+            return KINDS[step.kind], "window", self.windows.row(step), step.reads + step.writes
+        if isinstance(step, Random):
             (result,) = step.writes
-            return "NOISE", "noise", _braces(result.size, result.batched, step.stream), step.writes
+            return "DRAW", "draw", braces(result.size, result.batched, step.stream), step.writes
+        if isinstance(step, Check):
+            return "CHECK", "", "", step.reads
+        if isinstance(step, Lookup):
+            batched = step.writes[0].batched if step.kind == "spread" else step.reads[0].batched
+            sizes = step.outer, step.rows, step.count, step.inner, step.wraps
+            text = braces(*sizes, batched, step.reads[1].batched)
+            return step.kind.upper(), "lookup", text, step.reads + step.writes
         three = [step.arrays[role] for role in "xwg"]
         bias = filter(None, [step.arrays.get("bias")])
         return "CONVOLUTION", "convolution", self._convolution(step), [*three, scratch, *bias]
 
-    def _band(self, band: Band) -> str:
-        slots, layout = self.scratch.slots[band]
-        numbers = {tensor: number for number, (tensor, _) in enumerate(band.arrays)}
+    def _group(self, group: FusionGroup) -> str:
+        slots, layout = self.scratch.slots[group]
+        numbers = {tensor: number for number, (tensor, _) in enumerate(group.arrays)}
+        places = {tensor: Place("arena", at) for tensor, at in layout.offsets.items()}
         joins, is_mean = [], False
-        for join in band.joins:
+        for join in group.joins:
             is_mean = join.kind == "moments" and not is_mean
-            reduction = _REDUCTIONS[join.kind][0 if is_mean else -1]
-            adds = convolutions.is_gradient(join.result)
-            joins.append(_braces(reduction, numbers[join.parts], adds))
-        batched = any(tensor.batched for step in band.originals for tensor in step.reads)
-        return _braces(
-            *(band.pieces, batched, slots, layout.size),
-            _braces(*self.span(band.steps, layout.offsets)),
-            *(len(band.arrays), len(joins)),
-            "(const int32_t[])" + _braces(*(step for _, step in band.arrays)),
-            "(const band_join[])" + _braces(*joins) if joins else "NULL",
+            reduction = REDUCTIONS[join.kind][0 if is_mean else -1]
+            adds = join.result.accumulates
+            joins.append(braces(reduction, numbers[join.parts], adds))
+        batched = any(tensor.batched for step in group.originals for tensor in step.reads)
+        return braces(
+            *(group.tiles, batched, slots, layout.size),
+            braces(*self.span(group.steps, places)),
+            *(len(group.arrays), len(joins)),
+            "(const int64_t[])" + braces(*(step * ITEM_BYTES[t.dtype] for t, step in group.arrays)),
+            "(const group_join[])" + braces(*joins) if joins else "NULL",
         )
 
-    def _convolution(self, product: Product) -> str:
+    def _convolution(self, product: Convolution) -> str:
         batched = (
-            product.arrays[role].size * (product.arrays[role].batched and role != product.result)
+            product.arrays[role].bytes * (product.arrays[role].batched and role != product.result)
             for role in "xwg"
         )
-        flags = "bias" in product.arrays, convolutions.is_gradient(product.writes[0])
-        return _braces(self.passes[convolutions.form_of(product)], *flags, _braces(*batched))
-
-    def _window(self, window: Window) -> str:
-        axes = [taps.picked(1, [0])] * (_WINDOW_AXES - len(window.axes)) + list(window.axes)
-        work = window.outer * window.inner * prod(axis.starts[-1] for axis in axes)
-        names = (f"&axis_{_number(self.axes, axis)}" for axis in axes)
-        flags = window.writes[0].batched, work > _WORTH_THREADS
-        return _braces(window.outer, window.inner, *flags, _braces(*names))
-
-    def _sweep(self, loop: Loop) -> str:
-        cut = blocks(loop)
-        kernel = self._kernel(loop, cut)
-        self.max_uses = max(self.max_uses, len(loop.uses))
-        self.max_digits = max(self.max_digits, len(cut.sizes))
-        reductions = ["0"] * len(loop.loads)
-        reductions += [word for s in loop.statements for word in _REDUCTIONS.get(s.kind, "0")]
-        reaches = [
-            _braces(
-                *(use.access.offset, r.row_step, r.column_step, _braces(*r.steps)),
-                *(r.size, r.parts, r.parts_at, reduction, use.tensor.batched),
-            )
-            for use, r, reduction in zip(loop.uses, cut.reaches, reductions, strict=True)
-        ]
-        return _braces(
-            *(_number(self.kernels, kernel), len(cut.sizes), cut.row, cut.column, cut.batched),
-            *(_braces(*cut.sizes), _braces(*cut.chunks), cut.row_parts),
-            *(loop.size * (1 + len(kernel.terms)) > _WORTH_THREADS, len(reaches)),
-            self._start(self.reaches, reaches),
-        )
-
-    def _kernel(self, loop: Loop, cut: Blocks) -> Kernel:
-        names: dict[Term | Use, str] = {use: f"v{i}" for i, use in enumerate(loop.loads)}
-        terms: dict[tuple[int, tuple[str, ...]], int] = {}
-
-        def value(term: Term | Use) -> str:
-            if term not in names and isinstance(term, Term):
-                operands, formula = dict(term.operands), spelling.formula(term.formula)
-                arguments = tuple(value(operands[name]) for name in formula.names)
-                if term.formula.is_Symbol:
-                    names[term] = arguments[0]
-                else:
-                    names[term] = f"t{_number(terms, (_number(self.formulas, formula), arguments))}"
-            return names[term]
-
-        moves = tuple(
-            "r" * bool(r.row_step) + {0: "", 1: "c"}.get(r.column_step, "s") for r in cut.reaches
-        )
-        outputs, array = [], len(loop.loads)
-        for statement in loop.statements:
-            ways = {"": "across", "r": "across", "c": "down", "s": "down"}
-            way = ways.get(moves[array], "") if statement.kind in _REDUCTIONS else ""
-            outputs.append(Output(statement.kind, way, value(statement.term), array))
-            array += len(statement.results)
-        return Kernel(moves, len(loop.loads), tuple(terms), tuple(outputs))
-
-
-def _number(table: dict[_Key, int], key: _Key) -> int:
-    return table.setdefault(key, len(table))
-
-
-def _braces(*values: int | str | Iterable[int]) -> str:
-    return "{" + ", ".join(str(int(v) if isinstance(v, bool) else v) for v in values) + "}"
+        flags = "bias" in product.arrays, product.writes[0].accumulates
+        return braces(self.passes[convolutions.key_of(product)], *flags, braces(*batched))

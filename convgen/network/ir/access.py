@@ -1,7 +1,8 @@
 """How a loop reaches a tensor's elements, and how a tensor is seen as an array of some shape.
 
-A tensor is flat. Reshape and Transpose only change how it is seen, so they move nothing, and its
-order in memory is the compiler's to choose.
+A tensor is flat, and its order in memory is the compiler's to choose. A transposition only changes
+how it is seen. So does a reshape, unless the new axes cut across the old ones' strides, as when a
+transposed (6, 4) becomes (6, 4) again: that takes a copy.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from itertools import accumulate, pairwise
 from math import prod
 from operator import mul
 
-#: A digit of an index: how many values it takes, and how far one step of it moves in the tensor.
+#: A dimension of a loop: its size, and its stride in the tensor.
 Factor = tuple[int, int]
 
 
@@ -46,7 +47,7 @@ def packed(sizes: Sequence[int], kept: Sequence[bool] | None = None) -> list[Fac
 
 
 def common_sizes(splits: Iterable[Iterable[int]]) -> list[int] | None:
-    """The coarsest digits that refine each way of splitting one index, if there are any.
+    """The coarsest dimensions that refine each way of splitting one index, if there are any.
 
     >>> common_sizes([(6, 4), (2, 12)]), common_sizes([(6, 4), (4, 6)])
     ([2, 3, 4], None)
@@ -58,7 +59,7 @@ def common_sizes(splits: Iterable[Iterable[int]]) -> list[int] | None:
 
 
 def refined(factors: Sequence[Factor], sizes: Sequence[int]) -> list[Factor]:
-    """`factors`, split into digits of `sizes`, which `common_sizes` gave."""
+    """`factors`, split into dimensions of `sizes`, which `common_sizes` gave."""
     remaining, result = list(factors), []
     for size in sizes:
         whole, stride = remaining.pop(0)
@@ -70,7 +71,7 @@ def refined(factors: Sequence[Factor], sizes: Sequence[int]) -> list[Factor]:
 
 @dataclass(frozen=True)
 class Access:
-    """Takes a loop's index to an element: `offset`, plus each digit times its stride."""
+    """Takes a loop's index to an element: `offset`, plus each dimension times its stride."""
 
     factors: tuple[Factor, ...]
     offset: int = 0
@@ -92,7 +93,7 @@ class Access:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """The digits' sizes."""
+        """The dimensions' sizes."""
         return tuple(size for size, _ in self.factors)
 
     @property
@@ -102,7 +103,7 @@ class Access:
 
 
 def composed(outer: Access, inner: Access) -> Access | None:
-    """`outer` at the index that `inner` gives, unless a digit would carry into the next.
+    """`outer` at the index that `inner` gives, unless a dimension would carry into the next.
 
     >>> composed(Access(((6, 10), (4, 1))), Access(((3, 8), (2, 1)), offset=1))
     Access(factors=((3, 20), (2, 1)), offset=1)
@@ -120,17 +121,17 @@ def composed(outer: Access, inner: Access) -> Access | None:
         if stride == 0:
             result.append((size, 0))
             continue
-        digit = next((i for i, place in enumerate(places) if place <= stride), None)
-        if digit is None or stride % places[digit]:
+        dimension = next((i for i, place in enumerate(places) if place <= stride), None)
+        if dimension is None or stride % places[dimension]:
             return None
-        (limit, step), each = outer.factors[digit], stride // places[digit]
+        (limit, step), each = outer.factors[dimension], stride // places[dimension]
         if (size - 1) * each >= limit:
             if limit % each or size % (limit // each):
                 return None
             remaining.append((size // (limit // each), stride * (limit // each)))
             size = limit // each
-        reached[digit] += (size - 1) * each
-        if reached[digit] >= limit:
+        reached[dimension] += (size - 1) * each
+        if reached[dimension] >= limit:
             return None
         result.append((size, each * step))
     return Access.of(result[::-1], offset)
@@ -139,10 +140,12 @@ def composed(outer: Access, inner: Access) -> Access | None:
 def inverse(access: Access, size: int) -> Access | None:
     """From an element back to the index, if `access` meets each of `size` elements once."""
     places = [place for _, place in packed(access.sizes)]
-    digits = sorted(zip(access.factors, places, strict=True), key=lambda digit: -digit[0][1])
-    if Access.of((factor for factor, _ in digits), access.offset) != Access.straight(size):
+    dimensions = sorted(
+        zip(access.factors, places, strict=True), key=lambda dimension: -dimension[0][1]
+    )
+    if Access.of((factor for factor, _ in dimensions), access.offset) != Access.straight(size):
         return None
-    return Access.of((count, place) for (count, _), place in digits)
+    return Access.of((count, place) for (count, _), place in dimensions)
 
 
 #: For each axis of an array, the factors of its index.

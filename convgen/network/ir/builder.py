@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import sympy
@@ -15,16 +15,8 @@ from convgen.network.ir import access, taps
 from convgen.network.ir.access import Access, Axes, Factor
 from convgen.network.ir.elementwise import names_in, x, y, z
 from convgen.network.ir.limits import MAX_CONSTANT, MAX_ELEMENTS, MAX_RANK, Unsupported, require
-from convgen.network.ir.operations import (
-    Home,
-    Noise,
-    Operation,
-    Sweep,
-    Tensor,
-    Use,
-    Window,
-    setting,
-)
+from convgen.network.ir.operations import Check, MapReduce, Operation, Random, Window
+from convgen.network.ir.tensors import FLOATS, DType, Home, Tensor, Use, setting
 
 #: An innermost loop shorter than this wastes vector lanes, or its own set-up.
 _SHORT = 64
@@ -50,6 +42,10 @@ class Value:
     def ndim(self) -> int:
         return len(self.axes)
 
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
     def lies(self, order: Sequence[int]) -> bool:
         """Whether it lies in memory with its axes in this order."""
         return self.axes == access.laid_out(self.shape, order)
@@ -57,6 +53,8 @@ class Value:
     def transposed(self, order: Sequence[int]) -> Value:
         return Value(self.tensor, tuple(self.axes[axis] for axis in order))
 
+
+_Result = TypeVar("_Result")
 
 Operand = Value | NDArray[Any] | float
 
@@ -91,14 +89,62 @@ def checked_size(shape: Sequence[int]) -> int:
     return prod(shape)
 
 
-class Builder:
-    """Collects a forward pass. `mixes_samples` turns true once a smaller batch cannot work."""
+@dataclass(frozen=True)
+class Padding:
+    """What made a padded value, so that a convolution behind it can pad by itself."""
 
-    def __init__(self, batch: int, constants: Constants) -> None:
-        self.operations: list[Operation] = []
-        self.batch, self.mixes_samples = batch, False
-        self._constants = constants
-        self._samples = Value(setting("samples"), ())
+    source: Value
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    mode: str
+
+
+@dataclass
+class Concatenation:
+    """One that later ones may extend in place, as in a DenseNet."""
+
+    axis: int
+    pieces: list[Value]
+    room: Value
+
+
+def traced(
+    batch: int, constants: Constants, trace: Callable[[Builder], _Result], dtype: DType = "float32"
+) -> _Result:
+    """`trace` of a new builder, repeated until each concatenation knows how far it will grow."""
+    lengths: dict[int, int] = {}
+    while True:
+        builder = Builder(batch, constants, dtype, lengths=dict(lengths))
+        result = trace(builder)
+        if builder.lengths == lengths:
+            return result
+        lengths = builder.lengths
+
+
+@dataclass
+class Builder:
+    """Collects a forward pass. `mixes_samples` turns true once a smaller batch cannot work.
+
+    `dtype` is that of convolutions and matrix products, as under `torch.autocast`. `updates` has
+    the new values of running statistics, which are written when all else is done.
+    """
+
+    batch: int
+    constants: Constants
+    dtype: DType = "float32"
+    operations: list[Operation] = field(default_factory=list)
+    mixes_samples: bool = False
+    updates: dict[Tensor, Value] = field(default_factory=dict)
+    paddings: dict[Value, Padding] = field(default_factory=dict)
+    concatenations: list[Concatenation] = field(default_factory=list)
+    lengths: dict[int, int] = field(default_factory=dict)
+    joined: dict[tuple[Value, int], list[Value]] = field(default_factory=dict)
+    draws: int = 0
+
+    def cut(self) -> list[Operation]:
+        """The operations since the last cut."""
+        operations, self.operations = self.operations, []
+        return operations
 
     def value(self, operand: Operand) -> Value:
         """A constant as a value."""
@@ -109,11 +155,36 @@ class Builder:
         checked_size(array.shape)
         if (array == array.flat[0]).all() and array.size > _SHORT:
             return self.expand(self.value(float(array.flat[0])), array.shape)
-        return Value.dense(self._constants.tensor(array), array.shape)
+        return Value.dense(self.constants.tensor(array), array.shape)
 
-    def apply(self, formula: sympy.Expr, *, derivable: bool = True, **operands: Operand) -> Value:
-        """`formula` of its operands, which broadcast. The result lies as the largest one does."""
-        return self._loop("store", formula, operands, (), derivable)[0]
+    def apply(
+        self,
+        formula: sympy.Expr,
+        *,
+        derivable: bool = True,
+        dtype: DType | None = None,
+        **operands: Operand,
+    ) -> Value:
+        """`formula` of its operands, which broadcast. The result lies as the largest one does.
+
+        By default it is bfloat16 if all operands of its own size are, and otherwise float32.
+        """
+        return self._loop("store", formula, operands, (), derivable, dtype)[0]
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        """The value, stored in another type. It has to fit: this neither truncates nor tests."""
+        if value.dtype == dtype:
+            return value
+        result = value.tensor.like(dtype)
+        self.emit(MapReduce("store", x, {"x": value.tensor.whole}, (result.whole,)))
+        return Value(result, value.axes)
+
+    def check(self, is_bad: sympy.Basic, **operands: Operand) -> None:
+        """Fail the step, as out of range, if the condition `is_bad` holds at any element."""
+        flags = self.apply(
+            sympy.Piecewise((1, is_bad), (0, True)), derivable=False, dtype="float32", **operands
+        )
+        self.operations.append(Check((self.reduce("max", range(flags.ndim), x=flags).tensor,)))
 
     def reduce(
         self,
@@ -129,7 +200,7 @@ class Builder:
         """How many elements of `whole` go into one of `part`, in the batch at hand."""
         count = whole.tensor.size // part.tensor.size
         if whole.tensor.batched and not part.tensor.batched:
-            return self.apply(x * y, x=self._samples, y=count / self.batch)
+            return self.apply(x * y, x=Value(setting("samples"), ()), y=count / self.batch)
         return float(count)
 
     def mean(self, value: Value, axes: Collection[int]) -> Value:
@@ -137,13 +208,15 @@ class Builder:
         return self.apply(x / y, x=total, y=self.count(value, total))
 
     def moments(self, value: Value, axes: Collection[int]) -> tuple[Value, Value]:
-        """The mean and the variance over `axes`, in one sweep unless those are the innermost."""
-        digits = sorted((s, axis in axes) for axis, own in enumerate(value.axes) for _, s in own)
-        if digits and not digits[0][1] and any(summed for _, summed in digits):
+        """The mean and the variance over `axes`, in one pass unless those are the innermost."""
+        dimensions = sorted(
+            (s, axis in axes) for axis, own in enumerate(value.axes) for _, s in own
+        )
+        if dimensions and not dimensions[0][1] and any(summed for _, summed in dimensions):
             mean, variance = self._loop("moments", x, {"x": value}, axes, True)
             return mean, variance
         summed = sorted(factor[::-1] for axis in axes for factor in value.axes[axis])
-        kept = [stride for stride, is_summed in digits if not is_summed]
+        kept = [stride for stride, is_summed in dimensions if not is_summed]
         if kept and summed and summed[-1][0] > kept[0]:
             return self._moments_of_groups(value, axes, kept[0])
         mean = self.mean(value, axes)
@@ -157,9 +230,9 @@ class Builder:
     ) -> tuple[Value, Value]:
         """Moments for each element of the innermost `run`, and from those the runs' own."""
         owners = [(axis, factor) for axis, own in enumerate(value.axes) for factor in own]
-        digits = Value(value.tensor, tuple((factor,) for _, factor in owners))
+        dimensions = Value(value.tensor, tuple((factor,) for _, factor in owners))
         summed = [index for index, (axis, _) in enumerate(owners) if axis in axes]
-        means, variances = self.moments(digits, [i for i in summed if owners[i][1][1] >= run])
+        means, variances = self.moments(dimensions, [i for i in summed if owners[i][1][1] >= run])
         mean = self.mean(means, summed)
         variance = self.mean(self.apply(z + (x - y) ** 2, x=means, y=mean, z=variances), summed)
         shape = [1 if axis in axes else size for axis, size in enumerate(value.shape)]
@@ -186,7 +259,7 @@ class Builder:
     def copy(self, value: Value, target: Tensor, order: Sequence[int]) -> None:
         """Write the value to `target`, with its axes in this order."""
         source = Use(value.tensor, Access.of(f for axis in order for f in value.axes[axis]))
-        self.emit(Sweep("store", x, {"x": source}, (target.whole,)))
+        self.emit(MapReduce("store", x, {"x": source}, (target.whole,)))
 
     def plain(self, value: Value) -> Value:
         """The value with one stride for each axis."""
@@ -197,7 +270,7 @@ class Builder:
         value = self.reshape(value, (1,) * (len(shape) - value.ndim) + value.shape)
         if value.shape == shape:
             return value
-        result = Tensor(checked_size(shape), value.tensor.batched)
+        result = _like(value, shape)
         axes = tuple(own or ((size, 0),) for own, size in zip(value.axes, shape, strict=True))
         self.copy(Value(value.tensor, axes), result, range(len(shape)))
         return Value.dense(result, shape)
@@ -207,15 +280,15 @@ class Builder:
         shape = tuple(map(len, ranges))
         if list(ranges) == list(map(range, value.shape)):
             return value
-        value, result = self.plain(value), Tensor(checked_size(shape), value.tensor.batched)
+        value, result = self.plain(value), _like(value, shape)
         order = access.memory_order(value.axes)
-        self.emit(Sweep("store", x, {"x": _part(value, ranges, order)}, (result.whole,)))
+        self.emit(MapReduce("store", x, {"x": _part(value, ranges, order)}, (result.whole,)))
         return Value(result, access.laid_out(shape, order))
 
     def blank(self, shape: Sequence[int], like: Value) -> Value:
         """Room for `place` to fill."""
         axes = access.laid_out(shape, access.memory_order(like.axes))
-        return Value(Tensor(checked_size(shape), like.tensor.batched), axes)
+        return Value(_like(like, shape), axes)
 
     def place(self, whole: Value, ranges: Sequence[range], piece: Value) -> None:
         """Write `piece`, or a scalar, to a part of `whole`."""
@@ -225,7 +298,7 @@ class Builder:
         source = Use(piece.tensor, Access.of(factors or [(target.access.size, 0)]))
         if access.common_sizes([source.access.sizes, target.access.sizes]) is None:
             source = self.arrange(piece, order).tensor.whole
-        self.emit(Sweep("store", x, {"x": source}, (target,)))
+        self.emit(MapReduce("store", x, {"x": source}, (target,)))
 
     def window(
         self, kind: Literal["weigh", "max"], value: Value, by_axis: Mapping[int, taps.Taps]
@@ -233,7 +306,7 @@ class Builder:
         """Give each position its taps on the axes of `by_axis`."""
         if not by_axis:
             return value
-        value = self.plain(value)
+        value = self.plain(value if value.dtype in FLOATS else self.cast(value, "float32"))
         order = access.memory_order(value.axes)
         span = sorted(map(order.index, by_axis))
         if span[-1] - span[0] >= 3:
@@ -249,31 +322,31 @@ class Builder:
             for i in range(span[0], span[-1] + 1)
         )
         shape = [len(by_axis[a].rows) if a in by_axis else n for a, n in enumerate(value.shape)]
-        result = Tensor(checked_size(shape), value.tensor.batched)
-        writes = (result, result.like()) if kind == "max" else (result,)
+        result = _like(value, shape)
+        writes = (result, result.like("int32")) if kind == "max" else (result,)
         self.need_samples_apart(value.tensor, outer)
         self.operations.append(Window(kind, outer, axes, inner, (value.tensor,), writes))
         return Value(result, access.laid_out(shape, order))
 
-    def noise(self, like: Value, stream: int) -> Value:
-        """Uniform numbers in [0, 1), new at each step."""
-        result = like.tensor.like()
-        self.operations.append(Noise(stream, (result,)))
+    def uniform(self, like: Value, stream: int | None = None) -> Value:
+        """Uniform numbers in [0, 1), new at each step. By default each call has its own stream."""
+        result, self.draws = like.tensor.like("float32"), self.draws + 1
+        self.operations.append(Random(-self.draws if stream is None else stream, (result,)))
         return Value(result, like.axes)
 
     def need_samples_apart(self, tensor: Tensor, outer: int) -> None:
         """Note an operation that treats `outer` equal parts of a tensor independently."""
         self.mixes_samples |= tensor.batched and outer % self.batch != 0
 
-    def emit(self, sweep: Sweep) -> None:
-        """Append a sweep. Over a batch, its outermost digit has to count the samples."""
-        uses = (*sweep.operands.values(), *sweep.results)
+    def emit(self, operation: MapReduce) -> None:
+        """Append an operation. Over a batch, its outermost dimension has to count the samples."""
+        uses = (*operation.operands.values(), *operation.results)
         if any(use.tensor.batched for use in uses):
-            for tensor, reach in uses:
-                size, stride = reach.factors[0] if reach.factors else (1, 0)
+            for tensor, indexing in uses:
+                size, stride = indexing.factors[0] if indexing.factors else (1, 0)
                 self.mixes_samples |= size % self.batch != 0
                 self.mixes_samples |= size * stride != tensor.size * tensor.batched
-        self.operations.append(sweep)
+        self.operations.append(operation)
 
     def _loop(
         self,
@@ -282,6 +355,7 @@ class Builder:
         operands: Mapping[str, Operand],
         summed: Collection[int],
         derivable: bool,
+        dtype: DType | None = None,
     ) -> list[Value]:
         values = {name: self.value(operands[name]) for name in names_in(formula)}
         shapes = [value.shape for value in values.values()]
@@ -290,20 +364,25 @@ class Builder:
         except ValueError:
             raise ValueError(f"the shapes {', '.join(map(str, shapes))} do not agree") from None
         checked_size(shape)
-        owners, factors = self._digits(shape, values)
+        owners, factors = self._dimensions(shape, values)
         sizes = [size for size, _ in next(iter(factors.values()))]
         written = access.packed(sizes, [axis not in summed for axis, _ in owners])
-        reach = Access.of(written)
+        indexing = Access.of(written)
         batched = any(value.tensor.batched for value in values.values())
-        batched &= not reach.factors or reach.factors[0][1] != 0
+        batched &= not indexing.factors or indexing.factors[0][1] != 0
         size = access.size_of(factor for factor in written if factor[1])
-        results = [Tensor(size, batched) for _ in range(2 if kind == "moments" else 1)]
+        full = {value.dtype for value in values.values() if value.tensor.size == size} - {"bool"}
+        is_narrow = kind == "store" and full == {"bfloat16"}
+        dtype = dtype or ("bfloat16" if is_narrow else "float32")
+        results = [Tensor(size, batched, dtype=dtype) for _ in range(2 if kind == "moments" else 1)]
         uses = {
             name: self._widened(Use(value.tensor, Access.of(factors[name])))
             for name, value in values.items()
         }
-        targets = tuple(Use(result, reach) for result in results)
-        self.emit(Sweep(kind if reach.repeats else "store", formula, uses, targets, derivable))
+        targets = tuple(Use(result, indexing) for result in results)
+        self.emit(
+            MapReduce(kind if indexing.repeats else "store", formula, uses, targets, derivable)
+        )
         in_turn = sorted(zip(owners, written, strict=True))
         axes = tuple(
             access.merged(factor for (owner, _), factor in in_turn if owner == axis and factor[1])
@@ -311,10 +390,10 @@ class Builder:
         )
         return [Value(result, axes) for result in results]
 
-    def _digits(
+    def _dimensions(
         self, shape: Sequence[int], values: dict[str, Value]
     ) -> tuple[list[tuple[int, int]], dict[str, list[Factor]]]:
-        """A loop over `shape`: each digit's axis and rank in it, and each value's factors."""
+        """A loop over `shape`: each dimension's axis and rank in it, and each value's factors."""
         spread = {name: _broadcast(value, shape) for name, value in values.items()}
         splits = [
             access.common_sizes([size for size, _ in axes[axis]] for axes in spread.values())
@@ -322,7 +401,7 @@ class Builder:
         ]
         if None in splits:
             values.update({name: self.plain(value) for name, value in values.items()})
-            return self._digits(shape, values)
+            return self._dimensions(shape, values)
         owners = [(axis, i) for axis, sizes in enumerate(splits) for i in range(len(sizes or ()))]
         factors = {
             name: [
@@ -336,7 +415,7 @@ class Builder:
         def claim(name: str) -> tuple[int, bool]:
             return values[name].tensor.size, not values[name].lies(range(values[name].ndim))
 
-        # The leader's digits take the places that it has digits in, in the order of its memory.
+        # The dimensions in which the largest operand moves follow the order of its memory.
         leader = factors[max(values, key=claim)]
         moving = sorted((i for i, f in enumerate(leader) if f[1]), key=lambda i: -leader[i][1])
         order = [moving.pop(0) if stride else i for i, (_, stride) in enumerate(leader)]
@@ -349,9 +428,13 @@ class Builder:
             return use
         narrow = Access.of([*(factor for factor in outer if factor[1]), last])
         wide = Tensor(narrow.size, use.tensor.batched)
-        self.emit(Sweep("store", x, {"x": Use(use.tensor, narrow)}, (wide.whole,)))
+        self.emit(MapReduce("store", x, {"x": Use(use.tensor, narrow)}, (wide.whole,)))
         kept = [*(stride != 0 for _, stride in outer), True]
         return Use(wide, Access.of(access.packed(use.access.sizes, kept)))
+
+
+def _like(value: Value, shape: Sequence[int]) -> Tensor:
+    return Tensor(checked_size(shape), value.tensor.batched, dtype=value.dtype)
 
 
 def _broadcast(value: Value, shape: Sequence[int]) -> Axes:

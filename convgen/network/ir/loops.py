@@ -1,4 +1,4 @@
-"""Fused sweeps: several statements in one loop, each a tree of formulas over stored tensors."""
+"""Fused loops: several statements in one loop, each a tree of formulas over stored tensors."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import sympy
 from convgen.network.ir import access
 from convgen.network.ir.access import Access
 from convgen.network.ir.elementwise import is_costly
-from convgen.network.ir.operations import Kind, Noise, Product, Tensor, Use, Window
+from convgen.network.ir.operations import Kind, Routine
+from convgen.network.ir.tensors import Tensor, Use
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """A sweep whose operands may be formulas themselves."""
+    """A `MapReduce` whose operands may be formulas themselves."""
 
     kind: Kind
     term: Term
@@ -101,10 +102,10 @@ class Loop:
         return tuple(use.tensor for use in self.results)
 
 
-Fused = Loop | Product | Window | Noise
+Fused = Loop | Routine
 
 
-def digits(uses: Iterable[Use], batch: int) -> list[int] | None:
+def dimensions(uses: Iterable[Use], batch: int) -> list[int] | None:
     """The sizes of a loop nest that serves all these uses, and a smaller batch, if there is one."""
     uses = list(uses)
     sizes = access.common_sizes(use.access.sizes for use in uses)
@@ -122,9 +123,9 @@ def at(term: Term, index: Access) -> Term | None:
     """The term at the index that `index` gives, if strides can say that."""
     moved = {}
     for use in term.uses:
-        if (reach := access.composed(use.access, index)) is None:
+        if (indexing := access.composed(use.access, index)) is None:
             return None
-        moved[use] = Use(use.tensor, reach)
+        moved[use] = Use(use.tensor, indexing)
     return (
         term if all(old == new for old, new in moved.items()) else term.replaced(moved.__getitem__)
     )

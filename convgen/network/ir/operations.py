@@ -1,90 +1,26 @@
-"""What a network becomes: a list of a few kinds of operation on flat float32 tensors.
-
-The derivative of each kind is made of these kinds again.
-"""
+"""The operations of the IR. The derivative of each kind is made of these kinds again."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import sympy
 
-from convgen.network.ir.access import Access
+from convgen.compiler.plan.passes import Form
 from convgen.network.ir.taps import Taps
-
-Space = Literal[
-    "values", "gradients", "moments", "constants", "settings", "incoming", "outgoing", "piece"
-]
-
-#: The scalars that change from call to call.
-SETTINGS = (
-    *("samples", "accumulate"),
-    *("rate", "decay", "keep1", "keep2", "take1", "take2", "gain", "epsilon"),
-)
-
-
-class Home(NamedTuple):
-    """Where a tensor lies: at an element of a space, or in the caller's array of that number."""
-
-    space: Space
-    at: int
-
-
-@dataclass(eq=False)
-class Tensor:
-    """`size` numbers. Without a `home` it lies in the arena, if it is stored at all.
-
-    A `batched` tensor holds the samples one after another, so a smaller batch uses its start.
-    """
-
-    size: int
-    batched: bool = False
-    home: Home | None = None
-
-    def like(self) -> Tensor:
-        """Another tensor of this size, for the arena."""
-        return Tensor(self.size, self.batched)
-
-    @property
-    def whole(self) -> Use:
-        """Each element in turn."""
-        return Use(self, Access.straight(self.size))
-
-    def everywhere(self, size: int) -> Use:
-        """Its first element, at each index of a loop."""
-        return Use(self, Access.of([(size, 0)]))
-
-
-@cache
-def setting(name: str) -> Tensor:
-    """One of `SETTINGS`."""
-    return Tensor(1, home=Home("settings", SETTINGS.index(name)))
-
-
-class Use(NamedTuple):
-    """A tensor as a sweep reads or writes it."""
-
-    tensor: Tensor
-    access: Access
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether the sweep's index is the element's."""
-        return self == self.tensor.whole
-
+from convgen.network.ir.tensors import Tensor, Use
 
 Kind = Literal["store", "add", "sum", "max", "moments"]
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
-    """At each index of one loop, `formula` of the operands goes to the result.
+class MapReduce:
+    """An elementwise operation or a reduction: `formula` at each index of one loop.
 
-    There it is stored, is added to what is there, or joins a sum or a maximum. `"moments"` has two
-    results: mean and variance.
+    Its value is stored, is added to what is there, or joins a sum or a maximum. `"moments"` has
+    two results: mean and variance.
     """
 
     kind: Kind
@@ -107,42 +43,26 @@ class Sweep:
         return tuple(use.tensor for use in self.results)
 
 
-@dataclass(frozen=True)
-class Layer:
-    """The sizes of `T(x, w, g) = sum x[i] * w[k] * g[o]`. Channels count all groups."""
-
-    batch: int
-    groups: int
-    x_channels: int
-    g_channels: int
-    x_size: tuple[int, ...]
-    g_size: tuple[int, ...]
-    taps: tuple[int, ...]
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
-    pad_before: tuple[int, ...]
-    pad_after: tuple[int, ...]
-    x_last: bool = True
-    g_last: bool = True
-    padding_mode: str = "zeros"
-    transposed: bool = False
-
-
 @dataclass(frozen=True, eq=False)
-class Product:
-    """The derivative of a form by `result`, which is `"x"`, `"w"` or `"g"`: one pass of a layer.
+class Convolution:
+    """One pass of a layer: the derivative of `T(x, w, g) = sum x[i] * w[k] * g[o]` by one array.
 
-    `arrays` holds those three, and perhaps a `"bias"` for the result's channels.
+    `arrays` holds those three, and perhaps a `"bias"` for the result's channels. `x` and `g` share
+    a dtype, and the others are float32.
     """
 
-    layer: Layer
-    result: str
+    form: Form
     arrays: Mapping[str, Tensor]
+
+    @property
+    def result(self) -> str:
+        """`"x"`, `"w"` or `"g"`."""
+        return self.form.result
 
     @property
     def is_forward(self) -> bool:
         """Whether it is its layer's own pass, and not a gradient."""
-        return self.result == ("x" if self.layer.transposed else "g")
+        return self.result == ("x" if self.form.transposed else "g")
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -170,7 +90,7 @@ class Window:
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
+class Random:
     """Uniform numbers in [0, 1) that depend on the seed, the step and `stream` alone."""
 
     stream: int
@@ -178,7 +98,37 @@ class Noise:
     reads: tuple[Tensor, ...] = ()
 
 
-Operation = Sweep | Product | Window | Noise
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """Indexing by a tensor, as in an embedding. It reads an array and then `count` indices.
+
+    `"take"` makes `(outer, count, inner)` of `(outer, rows, inner)`, and `"spread"` adds each row
+    back where it came from. An index outside the rows fails the step; if it `wraps`, a negative
+    one counts from the end.
+    """
+
+    kind: Literal["take", "spread"]
+    outer: int
+    rows: int
+    count: int
+    inner: int
+    wraps: bool
+    reads: tuple[Tensor, ...]
+    writes: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Fails the step unless the scalar that it reads is zero."""
+
+    reads: tuple[Tensor, ...]
+    writes: tuple[Tensor, ...] = ()
+
+
+#: What runs a routine of its own, on tensors that lie in memory.
+Routine = Convolution | Window | Random | Lookup | Check
+
+Operation = MapReduce | Routine
 
 
 def renamed(operation: Operation, names: Mapping[Tensor, Tensor]) -> Operation:
@@ -187,11 +137,11 @@ def renamed(operation: Operation, names: Mapping[Tensor, Tensor]) -> Operation:
     def new(tensor: Tensor) -> Tensor:
         return names.get(tensor, tensor)
 
-    if isinstance(operation, Sweep):
+    if isinstance(operation, MapReduce):
         operands = {name: Use(new(t), access) for name, (t, access) in operation.operands.items()}
         results = tuple(Use(new(t), access) for t, access in operation.results)
         return replace(operation, operands=operands, results=results)
-    if isinstance(operation, Product):
+    if isinstance(operation, Convolution):
         return replace(operation, arrays={role: new(t) for role, t in operation.arrays.items()})
     reads, writes = (tuple(map(new, side)) for side in (operation.reads, operation.writes))
     return replace(operation, reads=reads, writes=writes)
@@ -211,10 +161,10 @@ S = TypeVar("S", bound=Step)
 
 
 def needed(operations: Sequence[S], wanted: Iterable[Tensor] = ()) -> list[S]:
-    """Those that lead to `wanted`, or to a tensor outside the arena."""
+    """Those that lead to `wanted`, to a tensor with a home, or to a check."""
     live, kept = set(wanted), []
     for operation in reversed(operations):
-        if any(tensor.home or tensor in live for tensor in operation.writes):
+        if not operation.writes or any(t.home or t in live for t in operation.writes):
             live.update(operation.reads)
             kept.append(operation)
     return kept[::-1]

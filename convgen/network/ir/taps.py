@@ -49,12 +49,12 @@ def picked(sources: int, positions: Iterable[int]) -> Taps:
 
 
 def padded(size: int, before: int, after: int, mode: str) -> Taps:
-    """Padding in ONNX's mode `"reflect"`, `"edge"` or `"wrap"`, of any width."""
+    """Padding in the mode `"reflect"`, `"replicate"` or `"circular"`, of any width."""
     _limit(before + size + after)
     rule = {
         "reflect": relations.reflect_source,
-        "edge": relations.replicate_source,
-        "wrap": relations.circular_source,
+        "replicate": relations.replicate_source,
+        "circular": relations.circular_source,
     }[mode]
 
     def source(i: int) -> int:

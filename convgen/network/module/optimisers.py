@@ -6,7 +6,7 @@ import sympy
 
 from convgen.network.ir.elementwise import names_in
 from convgen.network.ir.loops import Loop, Statement, Term
-from convgen.network.ir.operations import SETTINGS, Home, Tensor, Use, setting
+from convgen.network.ir.tensors import SETTINGS, Home, Tensor, Use, setting
 
 value, gradient, first, second = sympy.symbols("value gradient first second", real=True)
 rate, decay, keep1, keep2, take1, take2, gain, epsilon = sympy.symbols(SETTINGS[2:], real=True)

@@ -6,51 +6,51 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from convgen.network.emit.convolutions import form_of
-from convgen.network.emit.library import Library
+from convgen.network.emit.convolutions import key_of
+from convgen.network.ir.groups import FusionGroup, flattened
 from convgen.network.ir.limits import shown
 from convgen.network.ir.loops import Fused, Loop
-from convgen.network.ir.operations import Product, Tensor
-from convgen.network.passes.tile import Band, flattened
-from convgen.network.stages import Program
+from convgen.network.ir.operations import Convolution
+from convgen.network.ir.tensors import Tensor
+from convgen.network.module.sources import Compiled
 
 _NAME_WIDTH = 44
 
 
-def report(program: Program, library: Library, compiled: Path | None) -> Iterator[str]:
+def report(made: Compiled, compiled: Path | None) -> Iterator[str]:
     """Its lines. `compiled` is the shared library, if there is one yet."""
-    yield from _layers(program, library)
-    nodes = Counter(node.operator for node in program.nodes)
+    program = made.network
+    yield from _layers(made)
+    nodes = Counter(program.operators)
     yield "Nodes       " + ", ".join(f"{count} {kind}" for kind, count in nodes.most_common())
     sizes: Counter[str] = Counter()
     for weight in program.state.weights:
         sizes[weight.role] += weight.tensor.size
     yield f"Parameters  {sizes['trained']:,} trained, {sizes['frozen']:,} frozen"
-    mode = program.modes["training"]
-    steps = [step for part in mode.parts.values() for step in part]
+    steps = [step for part in made.schedules["training"].values() for step in part]
     loops = [step for step in flattened(steps) if isinstance(step, Loop)]
-    bands = [step for step in steps if isinstance(step, Band)]
-    inner = Counter(type(step) for step in flattened(bands))
-    yield f"Fused       {mode.sweeps_before_fusion} formulas and sums into {len(loops)} loops"
-    if bands:
-        passes = f"{inner[Loop]} of those with {inner[Product]} convolution passes"
-        yield f"            {passes}, into {len(bands)} bands that stay in the cache"
-    yield f"Arena       {_bytes(library.arena_bytes)}, with room for {library.threads} threads"
-    yield f"State       {_bytes(library.state_bytes)}: weights, gradients and moments"
+    groups = [step for step in steps if isinstance(step, FusionGroup)]
+    inner = Counter(type(step) for step in flattened(groups))
+    yield f"Fused       elementwise operations and reductions into {len(loops)} loops"
+    if groups:
+        passes = f"{inner[Loop]} of those with {inner[Convolution]} convolution passes"
+        yield f"            {passes}, into {len(groups)} groups that stay in the cache"
+    yield f"Arena       {_bytes(made.arena_bytes)}, with room for {made.library.threads} threads"
+    yield f"State       {_bytes(made.state_bytes)}: weights, gradients and moments"
     if compiled:
         yield f"Code        {_bytes(compiled.stat().st_size)}"
 
 
-def _layers(program: Program, library: Library) -> Iterator[str]:
+def _layers(made: Compiled) -> Iterator[str]:
     """A table of each convolution's and each matrix product's kernels."""
-    parts = program.modes["training"].parts
+    program, library, parts = made.network, made.library, made.schedules["training"]
     names = {weight.tensor: shown(weight.name)[1:-1] for weight in program.state.weights}
-    rows: dict[int, list[str]] = {}
+    rows: dict[object, list[str]] = {}
     for part in ("compute", "backward"):
         for product, planned in _products(parts[part]):
-            row = rows.setdefault(id(product.layer), [_title(product, names), "-", "-", "-"])
+            row = rows.setdefault(id(product.form.axes), [_title(product, names), "-", "-", "-"])
             column = 1 if product.is_forward else 3 if product.result == "w" else 2
-            symbol = library.passes[form_of(planned)].symbol
+            symbol = library.passes[key_of(planned)].symbol
             row[column] = library.frozen.choices[symbol][0].kernel
     table = [["Layer", "Forward", "Input gradient", "Weight gradient"], *rows.values()]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -59,16 +59,18 @@ def _layers(program: Program, library: Library) -> Iterator[str]:
         yield ""
 
 
-def _products(steps: Sequence[Fused | Band]) -> Iterator[tuple[Product, Product]]:
+def _products(steps: Sequence[Fused | FusionGroup]) -> Iterator[tuple[Convolution, Convolution]]:
     """Each as the model has it, and as it is planned."""
     for step in steps:
-        sides = (step.originals, step.steps) if isinstance(step, Band) else ((step,), (step,))
-        for whole, piece in zip(*sides, strict=True):
-            if isinstance(whole, Product) and isinstance(piece, Product):
-                yield whole, piece
+        sides = (
+            (step.originals, step.steps) if isinstance(step, FusionGroup) else ((step,), (step,))
+        )
+        for whole, tile in zip(*sides, strict=True):
+            if isinstance(whole, Convolution) and isinstance(tile, Convolution):
+                yield whole, tile
 
 
-def _title(product: Product, names: dict[Tensor, str]) -> str:
+def _title(product: Convolution, names: dict[Tensor, str]) -> str:
     name = names.get(product.arrays["w"], "(computed weight)")
     return name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
 

@@ -19,8 +19,8 @@ _SUMMED_ROWS = range(64, 1025)
 
 
 @dataclass(frozen=True)
-class Reach:
-    """How one operand or result moves: from block to block on each digit, and within a block.
+class BlockAccess:
+    """How one operand or result moves: from block to block on each dimension, and within a block.
 
     A sum over several blocks has `parts` partial results, from element `parts_at` of the scratch.
     """
@@ -35,7 +35,7 @@ class Reach:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Two digits are a block's rows and columns. Of each other digit a block has one index.
+    """Two dimensions are a block's rows and columns. Of each other dimension a block has one index.
 
     `row_parts` is how many partial moments lie between one block of rows and the next.
     """
@@ -46,16 +46,16 @@ class Blocks:
     column: int
     batched: bool
     row_parts: int
-    reaches: tuple[Reach, ...]
+    accesses: tuple[BlockAccess, ...]
     scratch: int
 
 
 @lru_cache(maxsize=4096)
 def blocks(loop: Loop) -> Blocks:
-    """The cut of `loop`, with a reach for each of its uses."""
-    sizes = loops.digits(loop.uses, 1) or []
+    """The cut of `loop`, with a block_access for each of its uses."""
+    sizes = loops.dimensions(loop.uses, 1) or []
     strides = [[step for _, step in access.refined(use.access.factors, sizes)] for use in loop.uses]
-    # A digit of one index stands in where there are no rows, or none that moments sum over.
+    # A dimension of one index stands in where there are no rows, or none that moments sum over.
     is_flat = any(s.kind == "moments" and not s.results[0].access.repeats for s in loop.statements)
     spare = max(2 - len(sizes), int(is_flat))
     sizes, strides = sizes + [1] * spare, [own + [0] * spare for own in strides]
@@ -63,12 +63,12 @@ def blocks(loop: Loop) -> Blocks:
     sums = [own for own, kind in zip(strides, kinds, strict=True) if kind in _REDUCTIONS]
     moments = [own for own, kind in zip(strides, kinds, strict=True) if kind == "moments"]
 
-    def column_cost(digit: int) -> float:
-        lanes = min(sizes[digit], _LANES)
-        return (4 + sum(1 if own[digit] in (0, 1) else 1 + lanes for own in strides)) / lanes
+    def column_cost(dimension: int) -> float:
+        lanes = min(sizes[dimension], _LANES)
+        return (4 + sum(1 if own[dimension] in (0, 1) else 1 + lanes for own in strides)) / lanes
 
-    def row_merit(digit: int) -> tuple[int, int, int]:
-        return min(sizes[digit], 4), sum(not own[digit] for own in sums), sizes[digit]
+    def row_merit(dimension: int) -> tuple[int, int, int]:
+        return min(sizes[dimension], 4), sum(not own[dimension] for own in sums), sizes[dimension]
 
     inward = range(len(sizes))[::-1]
     column = min((d for d in inward if all(own[d] for own in moments)), key=column_cost)
@@ -84,22 +84,24 @@ def blocks(loop: Loop) -> Blocks:
     chunks[row] = _even(sizes[row], rows, 4)
     counts = [-(-size // chunk) for size, chunk in zip(sizes, chunks, strict=True)]
 
-    reaches, scratch, row_parts = [], 0, 1
+    accesses, scratch, row_parts = [], 0, 1
     for (tensor, _), own, kind in zip(loop.uses, strides, kinds, strict=True):
         steps = [stride * chunk for stride, chunk in zip(own, chunks, strict=True)]
         summed = [kind in _REDUCTIONS and not stride for stride in own]
         parts = prod(count for count, is_summed in zip(counts, summed, strict=True) if is_summed)
         if parts == 1:
-            reaches.append(Reach(tuple(steps), own[row], own[column]))
+            accesses.append(BlockAccess(tuple(steps), own[row], own[column]))
             continue
         places = [place for _, place in access.packed(counts, summed)]
         row_parts = places[row] if kind == "moments" else row_parts
         steps = [step + place * tensor.size for step, place in zip(steps, places, strict=True)]
-        reaches.append(Reach(tuple(steps), own[row], own[column], tensor.size, parts, scratch))
+        accesses.append(
+            BlockAccess(tuple(steps), own[row], own[column], tensor.size, parts, scratch)
+        )
         scratch += -(-parts * tensor.size // _LANES) * _LANES
     batched = any(tensor.batched for tensor, _ in loop.uses)
     shape = tuple(sizes), tuple(chunks), row, column
-    return Blocks(*shape, batched, row_parts, tuple(reaches), scratch)
+    return Blocks(*shape, batched, row_parts, tuple(accesses), scratch)
 
 
 _REDUCTIONS = ("sum", "max", "moments")

@@ -1,4 +1,4 @@
-"""Fusing sweeps: first each formula into those that read it, then statements into shared loops."""
+"""Loop fusion: first each formula into those that read it, then statements into shared loops."""
 
 from __future__ import annotations
 
@@ -7,16 +7,8 @@ from collections.abc import Collection, Sequence
 
 from convgen.network.ir import access, loops
 from convgen.network.ir.loops import Fused, Loop, Statement, Term
-from convgen.network.ir.operations import (
-    Noise,
-    Operation,
-    Product,
-    Sweep,
-    Tensor,
-    Use,
-    Window,
-    needed,
-)
+from convgen.network.ir.operations import MapReduce, Operation, Routine, needed
+from convgen.network.ir.tensors import Tensor, Use
 
 #: A loop's operands and results. Far more would not stay in registers.
 MAX_USES = 24
@@ -32,7 +24,7 @@ _SHORT = 4096
 #: How many steps back a statement looks for a loop. Its results live that much longer.
 _REACH = 8
 
-_Item = Statement | Product | Window | Noise
+_Item = Statement | Routine
 
 
 def fused(operations: Sequence[Operation], kept: Collection[Tensor], batch: int) -> list[Fused]:
@@ -49,7 +41,7 @@ def _inlined(operations: list[Operation], kept: Collection[Tensor], batch: int) 
     writers = Counter(tensor for operation in operations for tensor in operation.writes)
     stored = {*kept, *(tensor for tensor, count in writers.items() if count > 1)}
     for operation in operations:
-        if isinstance(operation, Sweep):
+        if isinstance(operation, MapReduce):
             stored.update(use.tensor for use in operation.operands.values() if use.access.repeats)
         else:
             stored.update(operation.reads)
@@ -57,29 +49,29 @@ def _inlined(operations: list[Operation], kept: Collection[Tensor], batch: int) 
     formulas: dict[Tensor, Term] = {}  # each by the index of its tensor's elements
     items: list[_Item] = []
     for operation in operations:
-        if not isinstance(operation, Sweep):
+        if not isinstance(operation, MapReduce):
             items.append(operation)
             continue
         term = _with_formulas(operation, formulas, batch)
         items.append(Statement(operation.kind, term, operation.results))
-        tensor, reach = operation.results[0]
-        if operation.kind != "store" or tensor in stored or tensor.home:
+        tensor, indexing = operation.results[0]
+        if operation.kind != "store" or tensor in stored or tensor.home or tensor.pinned:
             continue
         is_cheap = len(loops.streams(term.uses)) <= _MAX_REPEATED_STREAMS and not term.is_costly
-        index = access.inverse(reach, tensor.size)
+        index = access.inverse(indexing, tensor.size)
         if index and (is_cheap or readers[tensor] == 1) and (formula := loops.at(term, index)):
             formulas[tensor] = formula
     return items
 
 
-def _with_formulas(sweep: Sweep, formulas: dict[Tensor, Term], batch: int) -> Term:
-    operands: dict[str, Term | Use] = dict(sweep.operands)
-    term = Term(sweep.formula, tuple(operands.items()))
-    for name, (tensor, reach) in sweep.operands.items():
-        if tensor in formulas and (inner := loops.at(formulas[tensor], reach)):
-            wider = Term(sweep.formula, tuple((operands | {name: inner}).items()))
+def _with_formulas(operation: MapReduce, formulas: dict[Tensor, Term], batch: int) -> Term:
+    operands: dict[str, Term | Use] = dict(operation.operands)
+    term = Term(operation.formula, tuple(operands.items()))
+    for name, (tensor, indexing) in operation.operands.items():
+        if tensor in formulas and (inner := loops.at(formulas[tensor], indexing)):
+            wider = Term(operation.formula, tuple((operands | {name: inner}).items()))
             fits = len(wider.uses) <= _MAX_TERM_USES and wider.length <= _MAX_TERM_LENGTH
-            if fits and loops.digits((*wider.uses, *sweep.results), batch) is not None:
+            if fits and loops.dimensions((*wider.uses, *operation.results), batch) is not None:
                 term, operands[name] = wider, inner
     return term
 
@@ -108,7 +100,8 @@ def _joined(loop: Loop, statement: Statement, batch: int) -> Loop | None:
     """The loop with one more statement, if that is right and saves something."""
     if statement.results[0].access.size != loop.size:
         return None
-    held = {s.results[0]: s.term for s in loop.statements if s.kind == "store"}
+    stores = (s for s in loop.statements if s.kind == "store")
+    held = {s.results[0]: s.term for s in stores if not s.writes[0].pinned}
     if any(use.tensor in loop.writes and use not in held for use in statement.term.uses):
         return None
     if any(use.tensor in loop.writes + loop.reads for use in statement.results):
@@ -122,10 +115,10 @@ def _joined(loop: Loop, statement: Statement, batch: int) -> Loop | None:
     moments = {s.results[0].access for s in wider.statements if s.kind == "moments"}
     if len(wider.uses) > MAX_USES or term.length > 4 * _MAX_TERM_LENGTH or len(moments) > 1:
         return None
-    sizes = loops.digits(wider.uses, batch)
+    sizes = loops.dimensions(wider.uses, batch)
     if sizes is None:
         return None
-    runs = ((loops.digits(uses, 1) or [1])[-1] for uses in (loop.uses, statement.uses))
+    runs = ((loops.dimensions(uses, 1) or [1])[-1] for uses in (loop.uses, statement.uses))
     return wider if (sizes or [1])[-1] == min(runs) else None
 
 

@@ -1,24 +1,24 @@
-"""Giving each tensor its place in the arena, where those that never live together share room."""
+"""Memory planning by liveness: tensors that never live together share room in the arena."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from convgen.network.ir.loops import Loop
-from convgen.network.ir.operations import Step, Tensor
+from convgen.network.ir.operations import Step
+from convgen.network.ir.tensors import Tensor
 
-BYTES = 4
-
-#: Elements in a cache line.
-LINE = 16
+#: Bytes in a cache line.
+LINE = 64
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Offsets and the whole size, in elements."""
+    """Offsets and the whole size, in bytes."""
 
     offsets: Mapping[Tensor, int]
     size: int
@@ -29,15 +29,27 @@ def lined(size: int) -> int:
     return -(-size // LINE) * LINE
 
 
-def lay_out(
-    steps: Sequence[Step], scratch: Mapping[Step, Tensor], lasting: Collection[Tensor]
+def side_by_side(tensors: Sequence[Tensor]) -> Layout:
+    """For tensors that all live together."""
+    *starts, end = accumulate((lined(tensor.bytes) for tensor in tensors), initial=0)
+    return Layout(dict(zip(tensors, starts, strict=True)), end)
+
+
+def plan(
+    steps: Sequence[Step],
+    scratch: Mapping[Step, Tensor],
+    lasting: Collection[Tensor] = (),
+    elsewhere: Collection[Tensor] = (),
 ) -> Layout:
-    """Place the largest first, each as low as it fits. `lasting` tensors outlive the steps."""
+    """Place the largest first, each as low as it fits.
+
+    `lasting` tensors outlive the steps, and those that lie `elsewhere` are left out.
+    """
     first: dict[Tensor, int] = {}
     last: dict[Tensor, int] = {}
     for time, step in enumerate(steps):
         for tensor in (*step.reads, *step.writes, *filter(None, [scratch.get(step)])):
-            if not tensor.home:
+            if not tensor.home and tensor not in elsewhere:
                 first.setdefault(tensor, time)
                 last[tensor] = len(steps) if tensor in lasting else time
 
@@ -48,16 +60,16 @@ def lay_out(
                 rooms[result] = rooms[operand]
     ends = {rooms[tensor]: last[tensor] for tensor in sorted(first, key=last.__getitem__)}
 
-    order = sorted(ends, key=lambda room: (-room.size, first[room] - ends[room], first[room]))
+    order = sorted(ends, key=lambda room: (-room.bytes, first[room] - ends[room], first[room]))
     born, dies = (np.array([times[room] for room in order]) for times in (first, ends))
     low, high = np.zeros((2, len(order)), np.int64)
     for index, room in enumerate(order):
         (met,) = np.nonzero((born[:index] <= dies[index]) & (dies[:index] >= born[index]))
         met = met[np.argsort(low[met])]
         starts = np.concatenate([[0], np.maximum.accumulate(high[met])])
-        fits = np.append(low[met] - starts[:-1] >= lined(room.size), True)
+        fits = np.append(low[met] - starts[:-1] >= lined(room.bytes), True)
         low[index] = starts[fits.argmax()]
-        high[index] = low[index] + lined(room.size)
+        high[index] = low[index] + lined(room.bytes)
     places = dict(zip(order, low.tolist(), strict=True))
     return Layout({tensor: places[rooms[tensor]] for tensor in first}, int(high.max(initial=0)))
 
@@ -73,10 +85,14 @@ def _overwritten(
     ]
     pairs = []
     for statement in loop.statements:
-        result, reach = statement.results[0]
-        if statement.kind == "store" and first.get(result) == time and reach.size == result.size:
+        result, indexing = statement.results[0]
+        if statement.kind == "store" and first.get(result) == time and indexing.size == result.size:
             for use in dying:
-                if use.access == reach and use.tensor.size == result.size:
+                if (
+                    use.access == indexing
+                    and use.tensor.bytes == result.bytes
+                    and use.tensor.size == result.size
+                ):
                     pairs.append((result, use.tensor))
                     dying.remove(use)
                     break

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from math import prod
 
 from convgen.network.ir.elementwise import OPERATORS
-from convgen.network.ir.operations import Noise, Operation, Product, Sweep, Tensor, renamed, writers
+from convgen.network.ir.operations import (
+    Convolution,
+    MapReduce,
+    Operation,
+    Random,
+    renamed,
+    writers,
+)
+from convgen.network.ir.tensors import Tensor
 
 #: Products are repeated too, until no more than this share of what an eager framework keeps is
 #: kept, or until one repeat of each adds this share to the multiplications.
@@ -18,7 +25,7 @@ _MOST_TRIED = 16
 Makers = dict[Tensor, Operation]
 
 
-def recomputed(forward: Sequence[Operation], backward: Sequence[Operation]) -> list[Operation]:
+def rematerialised(forward: Sequence[Operation], backward: Sequence[Operation]) -> list[Operation]:
     """The backward pass, with each repeated operation just before what first reads it."""
     makers = _repeated(forward, backward)
     copies: dict[Tensor, Tensor] = {}
@@ -32,7 +39,7 @@ def recomputed(forward: Sequence[Operation], backward: Sequence[Operation]) -> l
         result.append(renamed(operation, copies))
         # A chain of residual sums repeats several products at once. Their results would crowd the
         # arena until their own turns, so only what a layer reads stays.
-        if sum(isinstance(makers[tensor], Product) for tensor in wanted) > 1:
+        if sum(isinstance(makers[tensor], Convolution) for tensor in wanted) > 1:
             copies = {t: copy for t, copy in copies.items() if t in stored or t not in wanted}
     return result
 
@@ -41,14 +48,15 @@ def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Ma
     """What is not kept: whatever is elementwise, and the results of the cheapest products."""
     made = writers(forward)
     read = {tensor for operation in backward for tensor in operation.reads if tensor in made}
-    sweeps = [operation for operation in (*forward, *backward) if isinstance(operation, Sweep)]
-    broadcast = {t for sweep in sweeps for t, reach in sweep.operands.values() if reach.repeats}
-    single = {t: found[0] for t, found in made.items() if len(found) == 1 and t not in broadcast}
+    maps = [operation for operation in (*forward, *backward) if isinstance(operation, MapReduce)]
+    fixed = {t for step in maps for t, indexing in step.operands.values() if indexing.repeats}
+    fixed |= {tensor for tensor in made if tensor.pinned}
+    single = {t: found[0] for t, found in made.items() if len(found) == 1 and t not in fixed}
     stored = _stored(forward)
 
     def settled(products: Container[Operation]) -> tuple[Makers, int]:
         makers = {t: op for t, op in single.items() if _is_elementwise(op) or op in products}
-        there = read - makers.keys() | broadcast
+        there = read - makers.keys() | fixed
         for tensor in [tensor for tensor in makers if tensor in read]:
             missing = _missing([tensor], makers, there)
             extra = sum(t.size for t in missing if t not in makers and not t.home)
@@ -59,10 +67,12 @@ def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Ma
         return makers, sum(t.size for t in there if t in made and t not in makers)
 
     # A framework keeps all that a gradient reads, but a ReLU's result stands in for its operand.
-    in_place = {t for sweep in sweeps if sweep.formula == OPERATORS["Relu"] for t in sweep.reads}
+    in_place = {t for step in maps if step.formula == OPERATORS["Relu"] for t in step.reads}
     goal = _MEMORY_SHARE * sum(tensor.size for tensor in read - in_place)
-    spare = _WORK_SHARE * sum(_work(op) for op in (*forward, *backward) if isinstance(op, Product))
-    products = [op for op in single.values() if isinstance(op, Product) and _work(op) <= spare]
+    spare = _WORK_SHARE * sum(
+        _work(op) for op in (*forward, *backward) if isinstance(op, Convolution)
+    )
+    products = [op for op in single.values() if isinstance(op, Convolution) and _work(op) <= spare]
     chosen: list[Operation] = []
     makers, kept = settled(chosen)
     for product in sorted(products, key=lambda op: _work(op) / op.writes[0].size)[:_MOST_TRIED]:
@@ -75,17 +85,17 @@ def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Ma
 
 
 def _stored(forward: Sequence[Operation]) -> set[Tensor]:
-    """What has to lie in memory, since something other than a sweep reads it."""
-    return {t for step in forward if not isinstance(step, Sweep) for t in step.reads}
+    """What has to lie in memory, since something other than a loop reads it."""
+    return {t for step in forward if not isinstance(step, MapReduce) for t in step.reads}
 
 
-def _work(product: Product) -> int:
-    return product.layer.batch * prod(product.layer.g_size) * product.arrays["w"].size
+def _work(product: Convolution) -> int:
+    return product.form.multiplications
 
 
 def _is_elementwise(operation: Operation) -> bool:
-    is_store = isinstance(operation, Sweep) and operation.kind == "store"
-    return is_store or isinstance(operation, Noise)
+    is_store = isinstance(operation, MapReduce) and operation.kind == "store"
+    return is_store or isinstance(operation, Random)
 
 
 def _missing(

@@ -1,69 +1,65 @@
-"""From a model's nodes to a forward pass, or to the list of all that cannot be compiled."""
+"""From a model's nodes to the IR, or to the list of all that cannot be compiled."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from convgen.network.frontends.onnx import constants, model
+from convgen.network.frontends.onnx import constants, initializers, model
 from convgen.network.frontends.onnx.constants import Array
 from convgen.network.frontends.onnx.model import Model, Node
 from convgen.network.frontends.onnx.operators import LOWERINGS
-from convgen.network.frontends.onnx.operators.call import Call, Pass
+from convgen.network.frontends.onnx.operators.call import Call, Context
+from convgen.network.frontends.onnx.weights import state_of
 from convgen.network.ir import access
-from convgen.network.ir.builder import Builder, Constants, Value, checked_size
+from convgen.network.ir.builder import Builder, Constants, Value, traced
+from convgen.network.ir.graph import Graph
 from convgen.network.ir.limits import Unsupported, refusal, require, shown
-from convgen.network.ir.operations import Home, Operation, Tensor
+from convgen.network.ir.network import Network, Ports, State
+from convgen.network.ir.tensors import DType
 
 Shape = tuple[int, ...]
 
-#: With fewer channels an input stays as it is given, which a first layer reads just as fast.
-_MANY_CHANNELS = 8
-
-
-@dataclass(frozen=True)
-class Forward:
-    """One mode's forward pass, in three parts.
-
-    `take` copies the inputs into the arena. `compute` may be repeated, since it changes nothing
-    outside the arena. `give` writes the outputs and the running statistics.
-    """
-
-    take: list[Operation]
-    compute: list[Operation]
-    give: list[Operation]
-    inputs: list[Value]
-    outputs: list[Value]
-    values: Mapping[str, Value | Array]
-    mixes_samples: bool
-    depends_on_mode: bool
-
 
 def lower(
-    network: Model,
+    source: Model,
     shapes: Sequence[Shape],
-    state: Mapping[str, Tensor],
-    pool: Constants,
+    train: Sequence[str] = (),
     *,
-    training: bool,
-) -> Forward:
-    """The pass over inputs of `shapes`. `state` holds the parameters and running statistics."""
-    lengths: dict[int, int] = {}
-    while True:  # a concatenation learns only afterwards how far it will be extended
-        known = dict(lengths)
-        builder = Builder(shapes[0][0] if shapes[0] else 1, pool)
-        walk = _Walk(Pass(network, builder, training, lengths))
-        forward = walk.run(shapes, state)
-        if lengths == known:
-            return forward
+    input_grad: bool = False,
+    dtype: DType = "float32",
+) -> Network:
+    """The network for inputs of `shapes`, with the parameters that match `train` trained."""
+    roles = initializers.roles(source)
+    state, pool = state_of(source, roles, train), Constants()
+    batch = shapes[0][0] if shapes[0] else 1
+
+    def walked(training: bool) -> tuple[Graph, Ports, Context]:
+        def trace(builder: Builder) -> tuple[Graph, Ports, Context]:
+            ports, context = Ports(builder), Context(source, builder, training)
+            outputs = _Walk(context).run(ports, shapes, state)
+            return ports.graph(outputs, state, input_grad), ports, context
+
+        return traced(batch, pool, trace, dtype)
+
+    graph, ports, context = walked(training=True)
+    graphs = {"training": graph}
+    if context.depends_on_mode:
+        graphs["inference"] = walked(training=False)[0]
+    warnings = list(initializers.warnings(source, roles))
+    if batch > 1 and any(graph.is_fixed for graph in graphs.values()):
+        warnings.append(f"A node counts or mixes the samples, so the batch must be {batch}.")
+    nodes = Counter(n.operator for n in source.nodes if roles.varying.intersection(n.outputs))
+    named = tuple(ports.inputs), tuple(ports.outputs)
+    return Network(graphs, *named, state, pool, input_grad, nodes, tuple(warnings))
 
 
 class _Walk:
     """Goes on past a node that fails, with a guess for its outputs, to find the other failures."""
 
-    def __init__(self, within: Pass) -> None:
+    def __init__(self, within: Context) -> None:
         self._within, self._builder = within, within.builder
         self._values: dict[str, Value | Array] = dict(within.model.initializers)
         self._guessed: set[str] = set()
@@ -72,44 +68,25 @@ class _Walk:
         self._doubled: dict[str, Array] = {}
         self._read = {*within.model.outputs, *(n for e in within.model.nodes for n in e.inputs)}
 
-    def run(self, shapes: Sequence[Shape], state: Mapping[str, Tensor]) -> Forward:
-        network, builder = self._within.model, self._builder
-        for name, tensor in state.items():
-            self._values[name] = Value.dense(tensor, network.initializers[name].shape)
-        inputs = [self._take(index, shape) for index, shape in enumerate(shapes)]
-        take = self._cut()
+    def run(self, ports: Ports, shapes: Sequence[Shape], state: State) -> list[tuple[str, Value]]:
+        """The model's outputs, with their names."""
+        network = self._within.model
+        for weight in state.weights:
+            self._values[weight.name] = Value.dense(weight.tensor, weight.shape)
+        for entry, shape in zip(network.inputs, shapes, strict=True):
+            readers = {node.operator for node in network.nodes if entry.name in node.inputs}
+            is_image = len(shape) > 2 and not readers & {
+                "Transpose",
+                "Reshape",
+                "Flatten",
+                "MatMul",
+            }
+            is_image &= any(node.operator.startswith("Conv") for node in network.nodes)
+            self._values[entry.name] = ports.take(entry.name, shape, is_image=is_image)
         self._visit(network.nodes)
         if self._failures:
             raise refusal(self._failures, "compiled")
-        outputs = [builder.value(self._values[name]) for name in network.outputs]
-        compute = self._cut()
-        for index, value in enumerate(outputs):
-            batched = value.tensor.batched
-            target = Tensor(value.tensor.size, batched, Home("outgoing", index))
-            builder.copy(value, target, range(value.ndim))
-            builder.need_samples_apart(target, value.shape[0] if value.ndim else 1)
-        for tensor, value in self._within.updates.items():
-            builder.copy(value, tensor, range(value.ndim))
-        flags = builder.mixes_samples, self._within.depends_on_mode
-        return Forward(take, compute, self._cut(), inputs, outputs, self._values, *flags)
-
-    def _cut(self) -> list[Operation]:
-        operations, self._builder.operations = self._builder.operations, []
-        return operations
-
-    def _take(self, index: int, shape: Shape) -> Value:
-        network, batch = self._within.model, self._builder.batch
-        name = network.inputs[index].name
-        given = Tensor(checked_size(shape), batch > 1 and shape[:1] == (batch,))
-        given.home = Home("incoming", index)
-        readers = {node.operator for node in network.nodes if name in node.inputs}
-        is_image = len(shape) > 2 and not readers & {"Transpose", "Reshape", "Flatten", "MatMul"}
-        is_image &= any(node.operator.startswith("Conv") for node in network.nodes)
-        is_wide = is_image and shape[1] >= _MANY_CHANNELS
-        order = access.channels_last(len(shape)) if is_wide else range(len(shape))
-        value = self._values[name] = Value(given.like(), access.laid_out(shape, order))
-        self._builder.copy(Value.dense(given, shape), value.tensor, order)
-        return value
+        return [(name, self._builder.value(self._values[name])) for name in network.outputs]
 
     def _visit(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

@@ -9,14 +9,13 @@ import onnx
 import sympy
 
 from convgen.network.frontends.onnx.operators.call import Call, Lowering
-from convgen.network.ir.builder import Builder, Operand, Value
-from convgen.network.ir.elementwise import OPERATORS, TANH_GELU, alpha, names_in, x, y, z
+from convgen.network.ir import composites
+from convgen.network.ir.builder import Operand, Value
+from convgen.network.ir.elementwise import OPERATORS, TANH_GELU, names_in, x, y
 from convgen.network.ir.limits import Unsupported, require
 
 _INPUTS = ("x", "y", "z")
-_DROPOUT = sympy.Piecewise((0, y < alpha), (x * z, True))
 _TIES = sympy.Piecewise((1, sympy.Eq(x, y)), (0, True))
-_SLOPE_AT_TIES = sympy.Piecewise((x - y, sympy.Eq(x, y) & (abs(y) < alpha)), (0, True))
 
 
 def _elementwise(call: Call, formula: sympy.Expr | None = None) -> Value:
@@ -25,7 +24,7 @@ def _elementwise(call: Call, formula: sympy.Expr | None = None) -> Value:
         name: call.value(_INPUTS.index(name)) if name in _INPUTS else float(call[name])
         for name in names_in(formula)
     }
-    return call.builder.apply(formula, derivable=True, **operands)
+    return call.builder.apply(formula, derivable=True, dtype=None, **operands)
 
 
 def _gelu(call: Call) -> Value:
@@ -78,17 +77,7 @@ def _dropout(call: Call) -> Value:
     call.within.depends_on_mode |= bool(drops and ratio)
     if not (drops and ratio and call.within.training):
         return source
-    noise = call.builder.noise(source, call.node.index)
-    gain = 1 / (1 - ratio) if ratio < 1 else 0.0
-    return call.builder.apply(_DROPOUT, x=source, y=noise, z=gain, alpha=ratio)
-
-
-def maximum(builder: Builder, source: Value, axes: list[int]) -> Value:
-    """The largest along `axes`. Those that tie for it share its gradient."""
-    peak = builder.reduce("max", axes, x=source)
-    nothing = builder.reduce("sum", axes, _SLOPE_AT_TIES, x=source, y=peak, alpha=math.inf)
-    ties = builder.reduce("sum", axes, _TIES, x=source, y=peak)
-    return builder.apply(x + y / z, x=peak, y=nothing, z=ties)
+    return composites.dropout(call.builder, source, ratio, call.node.index)
 
 
 def _reduce(call: Call) -> Value:
@@ -99,28 +88,22 @@ def _reduce(call: Call) -> Value:
     if operator == "ReduceMean":
         result = builder.mean(source, axes)
     elif operator == "ReduceMax":
-        result = maximum(builder, source, axes)
+        result = composites.maximum(builder, source, axes)
     elif operator == "ReduceMin":
-        result = builder.apply(-x, x=maximum(builder, builder.apply(-x, x=source), axes))
+        result = composites.minimum(builder, source, axes)
+    elif operator == "ReduceL2":
+        result = composites.euclidean_norm(builder, source, axes)
     else:
         term = {"ReduceSum": x, "ReduceL1": abs(x)}.get(operator, x**2)
         result = builder.reduce("sum", axes, term, x=source)
-        if operator == "ReduceL2":  # whose slope at zero is taken to be zero
-            result = builder.apply(sympy.Piecewise((0, x <= 0), (sympy.sqrt(x), True)), x=result)
     if call["keepdims"]:
         return result
     return builder.reshape(result, [n for axis, n in enumerate(source.shape) if axis not in axes])
 
 
 def _softmax(call: Call) -> Value:
-    builder, source = call.builder, call.value(0)
-    axes = [call.axis(source.ndim)]
-    shifted = builder.apply(x - y, x=source, y=builder.reduce("max", axes, x=source))
-    odds = builder.apply(sympy.exp(x), x=shifted)
-    total = builder.reduce("sum", axes, x=odds)
-    if call.node.operator == "Softmax":
-        return builder.apply(x / y, x=odds, y=total)
-    return builder.apply(x - y, x=shifted, y=builder.apply(sympy.log(x), x=total))
+    source, log = call.value(0), call.node.operator == "LogSoftmax"
+    return composites.softmax(call.builder, source, call.axis(source.ndim), log=log)
 
 
 _REDUCTIONS = ("Mean", "Sum", "Max", "Min", "L1", "L2", "SumSquare")

@@ -3,50 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from convgen.network.frontends.onnx.constants import Array
 from convgen.network.frontends.onnx.model import Model, Node
 from convgen.network.ir.builder import Builder, Value
 from convgen.network.ir.limits import Unsupported, require
-from convgen.network.ir.operations import Tensor
-
-
-@dataclass(frozen=True)
-class Padding:
-    """What a Pad did, so that a convolution behind it can do that itself."""
-
-    source: Value
-    before: tuple[int, ...]
-    after: tuple[int, ...]
-    mode: str
 
 
 @dataclass
-class Pile:
-    """A concatenation that later ones may extend in place, as in a DenseNet."""
-
-    axis: int
-    pieces: list[Value]
-    room: Value
-
-
-@dataclass
-class Pass:
-    """One forward pass as it is being written.
-
-    `lengths` has the final length of each pile by its number, from an earlier attempt.
-    """
+class Context:
+    """One forward pass as it is being written."""
 
     model: Model
     builder: Builder
     training: bool
-    lengths: dict[int, int]
-    piles: list[Pile] = field(default_factory=list)
-    joined: dict[tuple[Value, int], list[Value]] = field(default_factory=dict)
-    paddings: dict[Value, Padding] = field(default_factory=dict)
-    updates: dict[Tensor, Value] = field(default_factory=dict)
     depends_on_mode: bool = False
 
 
@@ -56,7 +28,7 @@ class Call:
 
     node: Node
     inputs: Sequence[Value | Array | None]
-    within: Pass
+    within: Context
 
     @property
     def builder(self) -> Builder:

@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from convgen.network.ir.convolutions import Geometry
 from convgen.network.ir.limits import MAX_ELEMENTS, Unsupported, require
 from convgen.runtime import relations
 
 MAX_AXES = 3
 
 
-class Axis(NamedTuple):
-    """One axis of a window, in the order in which the relations take it."""
-
-    taps: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-
-
-def written_axes(attributes: Mapping[str, Any], taps: Sequence[int]) -> list[Axis]:
+def written_axes(attributes: Mapping[str, Any], taps: Sequence[int]) -> list[Geometry]:
     """The axes with the padding that is written out, whatever `auto_pad` says."""
     dims = len(taps)
     if not 1 <= dims <= MAX_AXES:
@@ -39,12 +30,12 @@ def written_axes(attributes: Mapping[str, Any], taps: Sequence[int]) -> list[Axi
     require(max(*strides, *dilations, *pads) <= MAX_ELEMENTS, "its attributes pass 2^31 - 1")
     modes = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     require(attributes["auto_pad"] in modes, f"its auto_pad is none of {', '.join(modes)}")
-    return list(map(Axis, taps, strides, dilations, pads[:dims], pads[dims:]))
+    return list(map(Geometry, taps, strides, dilations, pads[:dims], pads[dims:]))
 
 
 def axes_over(
     attributes: Mapping[str, Any], taps: Sequence[int], sizes: Sequence[int]
-) -> list[Axis]:
+) -> list[Geometry]:
     """The axes of a plain layer or a pooling over an input of `sizes`."""
     axes = written_axes(attributes, taps)
     require(len(sizes) == len(axes), f"its input has {len(sizes)} spatial axes, not {len(axes)}")
@@ -54,7 +45,7 @@ def axes_over(
     return [halved(attributes, axis, total) for axis, total in zip(axes, totals, strict=True)]
 
 
-def halved(attributes: Mapping[str, Any], axis: Axis, total: int) -> Axis:
+def halved(attributes: Mapping[str, Any], axis: Geometry, total: int) -> Geometry:
     """The axis with `total` padding, whose odd unit goes where `auto_pad` says."""
     before = total // 2 if attributes["auto_pad"] == "SAME_UPPER" else total - total // 2
     return axis._replace(before=before, after=total - before)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
 from math import prod
 
 import numpy as np
 
 from convgen.network.frontends.onnx.constants import Array
-from convgen.network.frontends.onnx.operators.call import Call, Lowering, Pile
-from convgen.network.ir import taps
+from convgen.network.frontends.onnx.operators.call import Call, Lowering
+from convgen.network.ir import shaping
 from convgen.network.ir.builder import Value
 from convgen.network.ir.limits import Unsupported, require
 
@@ -58,14 +57,7 @@ def _expand(call: Call) -> Value:
 
 
 def _tile(call: Call) -> Value:
-    result, repeats = call.value(0), call.setting(1, "repeats") or []
-    require(len(repeats) == result.ndim, f"its repeats do not fit {result.shape}")
-    for axis, count in enumerate(repeats):
-        before, size, after = result.shape[:axis], result.shape[axis], result.shape[axis + 1 :]
-        single = call.builder.reshape(result, (*before, 1, size, *after))
-        several = call.builder.expand(single, (*before, count, size, *after))
-        result = call.builder.reshape(several, (*before, count * size, *after))
-    return result
+    return shaping.repeated(call.builder, call.value(0), call.setting(1, "repeats") or [])
 
 
 def sliced(size: int, start: int, end: int, step: int) -> range:
@@ -85,35 +77,13 @@ def _slice(call: Call) -> Value:
     return call.builder.slice(source, ranges)
 
 
-def _along(value: Value, axis: int, start: int, length: int) -> list[range]:
-    ranges = list(map(range, value.shape))
-    ranges[axis] = range(start, start + length)
-    return ranges
-
-
 def _split(call: Call) -> list[Value]:
     source, count = call.value(0), len(call.node.outputs)
     axis = call.axis(source.ndim)
     size = source.shape[axis]
     each = -(-size // count)
     lengths = call.setting(1, "split") or [each] * (count - 1) + [size - each * (count - 1)]
-    require(sum(lengths) == size and min(lengths) >= 0, f"it cannot split {size} into {lengths}")
-    parts = zip(accumulate(lengths, initial=0), lengths, strict=False)
-    return [call.builder.slice(source, _along(source, axis, *part)) for part in parts]
-
-
-def _picked(call: Call, source: Value, axis: int, indices: Array) -> Value:
-    size, given = source.shape[axis], indices.ravel().tolist()
-    require(all(-size <= i < size for i in given), f"an index lies outside an axis of {size}")
-    if given == list(range(size)):  # as the default exporter writes a mere change of strides
-        result = source
-    elif len(given) == 1:
-        result = call.builder.slice(source, _along(source, axis, given[0] % size, 1))
-    else:
-        picks = taps.picked(size, [i % size for i in given])
-        result = call.builder.window("weigh", source, {axis: picks})
-    shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
-    return call.builder.reshape(result, shape)
+    return shaping.split(call.builder, source, axis, lengths)
 
 
 def _indices(call: Call) -> Array:
@@ -122,7 +92,9 @@ def _indices(call: Call) -> Array:
 
 
 def _gather(call: Call) -> Value:
-    return _picked(call, call.value(0), call.axis(call.value(0).ndim), _indices(call))
+    return shaping.picked(
+        call.builder, call.value(0), call.axis(call.value(0).ndim), _indices(call)
+    )
 
 
 def _gather_nd(call: Call) -> Value:
@@ -133,41 +105,15 @@ def _gather_nd(call: Call) -> Value:
     sizes, rest = source.shape[: indices.shape[-1]], source.shape[indices.shape[-1] :]
     require((indices < sizes).all() and (-indices <= sizes).all(), f"an index lies outside {sizes}")
     flat = np.ravel_multi_index(tuple(np.moveaxis(indices % sizes, -1, 0)), sizes)
-    return _picked(call, call.builder.reshape(source, (prod(sizes), *rest)), 0, np.asarray(flat))
+    return shaping.picked(
+        call.builder, call.builder.reshape(source, (prod(sizes), *rest)), 0, np.asarray(flat)
+    )
 
 
 def _concat(call: Call) -> Value:
-    """One that extends an earlier one only adds its new pieces to that one's tensor."""
-    builder, within = call.builder, call.within
     filled = [given for given in call.inputs if given is not None and 0 not in given.shape]
-    values = [builder.value(given) for given in filled]
-    axis = call.axis(values[0].ndim)
-    require(
-        len({(v.ndim, v.shape[:axis], v.shape[axis + 1 :]) for v in values}) == 1,
-        f"it cannot join shapes {', '.join(str(v.shape) for v in values)} on axis {axis}",
-    )
-    if len(values) == 1:
-        return values[0]
-    pieces = [*within.joined.get((values[0], axis), values[:1]), *values[1:]]
-    starts = list(accumulate((piece.shape[axis] for piece in pieces), initial=0))
-    extended = (
-        number
-        for number, pile in enumerate(within.piles)
-        if pile.axis == axis and pile.pieces == pieces[: len(pile.pieces)]
-    )
-    number = next(extended, len(within.piles))
-    within.lengths[number] = max(within.lengths.get(number, 0), starts[-1])
-    if number == len(within.piles) or within.piles[number].room.shape[axis] < starts[-1]:
-        like = max(pieces, key=lambda piece: (piece.tensor.batched, piece.tensor.size))
-        shape = (*like.shape[:axis], within.lengths[number], *like.shape[axis + 1 :])
-        within.piles[number : number + 1] = [Pile(axis, [], builder.blank(shape, like))]
-    pile = within.piles[number]
-    for piece, start in list(zip(pieces, starts, strict=False))[len(pile.pieces) :]:
-        builder.place(pile.room, _along(pile.room, axis, start, piece.shape[axis]), piece)
-    pile.pieces = pieces
-    result = builder.slice(pile.room, _along(pile.room, axis, 0, starts[-1]))
-    within.joined[result, axis] = pieces
-    return result
+    values = [call.builder.value(given) for given in filled]
+    return shaping.concatenated(call.builder, values, call.axis(values[0].ndim))
 
 
 def _depth_and_space(call: Call) -> Value:

@@ -7,11 +7,18 @@ from fractions import Fraction
 
 import numpy as np
 
-from convgen.network.frontends.onnx.operators.call import Call, Lowering, Padding
+from convgen.network.frontends.onnx.operators.call import Call, Lowering
 from convgen.network.frontends.onnx.operators.geometry import axes_over
-from convgen.network.ir import taps
+from convgen.network.ir import shaping, taps
 from convgen.network.ir.builder import Value
 from convgen.network.ir.limits import Unsupported, require
+
+_PADDING_MODES = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "edge": "replicate",
+    "wrap": "circular",
+}
 
 
 def _pool(call: Call) -> Value:
@@ -41,32 +48,15 @@ def _global_pool(call: Call) -> Value:
 
 
 def _pad(call: Call) -> Value:
-    builder, source, mode = call.builder, call.value(0), call["mode"]
-    require(mode in ("constant", "reflect", "edge", "wrap"), "its mode is unknown")
+    source, mode = call.value(0), call["mode"]
+    require(mode in _PADDING_MODES, "its mode is unknown")
     pads = call.setting(1, "pads") or []
     (fill,) = call.setting(2, "constant_value") or [0.0]
     axes = call.axes(call.setting(3, "axes") or range(source.ndim), source.ndim)
     require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
     widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     sides = [widths.get(axis, (0, 0)) for axis in range(source.ndim)]
-    kept = [
-        range(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(source.shape, sides, strict=True)
-    ]
-    source = builder.slice(source, kept)
-    before, after = (tuple(max(side[end], 0) for side in sides) for end in (0, 1))
-    spans = list(zip(source.shape, before, after, strict=True))
-    if not any(before + after):
-        return source
-    if mode == "constant":
-        result = builder.blank(list(map(sum, spans)), source)
-        builder.place(result, list(map(range, result.shape)), builder.value(fill))
-        builder.place(result, [range(start, start + size) for size, start, _ in spans], source)
-    else:
-        by_axis = {a: taps.padded(*span, mode) for a, span in enumerate(spans) if any(span[1:])}
-        result = builder.window("weigh", source, by_axis)
-    if mode != "constant" or fill == 0:
-        call.within.paddings[result] = Padding(source, before, after, mode)
-    return result
+    return shaping.padded(call.builder, source, sides, _PADDING_MODES[mode], fill)
 
 
 def _meant(scale: float) -> Fraction:

@@ -17,6 +17,7 @@ from convgen.network.frontends.onnx.operators import geometry
 from convgen.network.frontends.onnx.stack import tracks
 from convgen.network.frontends.onnx.stack.tracks import SIZE, Track
 from convgen.network.ir import elementwise
+from convgen.network.ir.convolutions import Geometry
 from convgen.network.ir.limits import Unsupported, refusal, require
 
 #: The size of an axis that is not spatial.
@@ -363,7 +364,7 @@ def _gather(node: Node, given: list[Any], axes: list[Track | None]) -> None:
 
 def _blocks(node: Node, given: list[Any], axes: list[Track | None]) -> None:
     """Moving blocks between the channels and the positions is a layer whose windows tile."""
-    block = geometry.Axis(node.attributes["blocksize"], node.attributes["blocksize"], 1, 0, 0)
+    block = Geometry(node.attributes["blocksize"], node.attributes["blocksize"], 1, 0, 0)
     for axis, track in enumerate(axes):
         if track and node.operator == "SpaceToDepth":
             axes[axis] = tracks.convolved(track, block)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from convgen.compiler.symbolic import axis as symbols
 from convgen.compiler.symbolic.sizes import OUTPUT_PADDING, OUTPUT_SIZE, TRANSPOSED_OUTPUT_SIZE
-from convgen.network.frontends.onnx.operators.geometry import Axis
+from convgen.network.ir.convolutions import Geometry
 from convgen.network.ir.limits import Unsupported
 from convgen.runtime import relations
 
@@ -78,12 +78,12 @@ def _limited(period: int) -> int:
     return period
 
 
-def _values(size: sympy.Expr, axis: Axis) -> dict[sympy.Symbol, sympy.Expr | int]:
+def _values(size: sympy.Expr, axis: Geometry) -> dict[sympy.Symbol, sympy.Expr | int]:
     names = symbols.kernel_size, symbols.stride, symbols.dilation, symbols.pad_before
     return {symbols.input_size: size, **dict(zip((*names, symbols.pad_after), axis, strict=True))}
 
 
-def convolved(track: Track, axis: Axis) -> Track:
+def convolved(track: Track, axis: Geometry) -> Track:
     """After a plain layer or a pooling."""
     taps, stride, dilation, before, _ = axis
     position = np.vectorize(relations.input_position, otypes=[np.int64])
@@ -97,12 +97,12 @@ def convolved(track: Track, axis: Axis) -> Track:
     )
 
 
-def left_over(track: Track, axis: Axis) -> sympy.Expr:
+def left_over(track: Track, axis: Geometry) -> sympy.Expr:
     """What that layer's last window leaves of its padded input."""
     return OUTPUT_PADDING.at(_values(track.size, axis))
 
 
-def transposed(track: Track, axis: Axis, extra: int) -> Track:
+def transposed(track: Track, axis: Geometry, extra: int) -> Track:
     """After a transposed layer with the output padding `extra`."""
     taps, stride, dilation, before, _ = axis
 
