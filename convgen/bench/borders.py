@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from convgen.bench.layers import Layer
+from convgen.layer_files.layer import Layer
 
 _NUMPY = {"reflect": "reflect", "symmetric": "symmetric", "circular": "wrap"}
 _BACKWARD = {"reflect": "reflection_pad{}d_backward", "replicate": "replication_pad{}d_backward"}

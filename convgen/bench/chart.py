@@ -9,7 +9,6 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-_COLOURS = {"first": "#1f6fb2", "last": "#e08a1e"}
 _CREATOR = "convgen bench"
 
 
@@ -21,18 +20,18 @@ def may_replace(path: Path) -> bool:
 
 
 def draw(bars: Sequence[tuple[str, str, float]], title: str, path: Path) -> None:
-    """Save one bar for each (name, memory order, speed-up), on a logarithmic axis from 1x."""
+    """Save one bar for each (name, series, speed-up), on a logarithmic axis from 1x."""
     rows = {name: row for row, name in enumerate(dict.fromkeys(name for name, _, _ in bars))}
-    figure = Figure(figsize=(8, 1.6 + 0.3 * len(rows)), layout="constrained")
+    series = list(dict.fromkeys(label for _, label, _ in bars))
+    figure = Figure(figsize=(8, 1.6 + 0.15 * len(rows) * max(len(series), 2)), layout="constrained")
     axes = figure.subplots()
-    for order, shift in (("first", -0.2), ("last", 0.2)):
-        chosen = [(rows[name] + shift, ratio) for name, its, ratio in bars if its == order]
-        if chosen:
-            places, ratios = zip(*chosen, strict=True)
-            lengths = [ratio - 1 for ratio in ratios]
-            label = f"channels-{order}"
-            drawn = axes.barh(places, lengths, 0.38, left=1, color=_COLOURS[order], label=label)
-            axes.bar_label(drawn, [f"{ratio:.2f}" for ratio in ratios], padding=2, fontsize=7)
+    for number, label in enumerate(series):
+        height = 0.8 / len(series)
+        shift = (number + 0.5) * height - 0.4
+        chosen = [(rows[name] + shift, ratio) for name, its, ratio in bars if its == label]
+        places, ratios = zip(*chosen, strict=True)
+        drawn = axes.barh(places, [ratio - 1 for ratio in ratios], height, left=1, label=label)
+        axes.bar_label(drawn, [f"{ratio:.2f}" for ratio in ratios], padding=2, fontsize=7)
     powers = [0.0] + [math.log2(ratio) for _, _, ratio in bars]
     ticks = [2.0**power for power in range(math.floor(min(powers)), math.ceil(max(powers)) + 1)]
     axes.set_xscale("log")
@@ -45,5 +44,5 @@ def draw(bars: Sequence[tuple[str, str, float]], title: str, path: Path) -> None
     axes.set_axisbelow(True)
     axes.grid(axis="x", alpha=0.3)
     axes.set_title(title, fontsize=10, parse_math=False)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=130, metadata={"Creator": _CREATOR})

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import convgen
-from convgen.bench.layers import Layer
 from convgen.bench.passes import Operands, in_order, our_pass
+from convgen.layer_files.layer import Layer
 
 #: The largest error over the largest magnitude. Half types add one rounding.
 BOUNDS = {"float32": 1e-5, "float64": 1e-12, "float16": 1e-5 + 2**-11, "bfloat16": 1e-5 + 2**-8}

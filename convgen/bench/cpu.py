@@ -8,14 +8,16 @@ from typing import Any
 
 import convgen
 from convgen.bench import checks, machine, passes
-from convgen.bench.layers import Layer
 from convgen.bench.passes import Operands, Run, our_pass
 from convgen.bench.results import Result, Settings
-from convgen.bench.targets import MANY_THREADS
 from convgen.bench.timing import race
 from convgen.compiler.toolchain import host
 from convgen.compiler.toolchain.tools import ToolchainError
+from convgen.layer_files.layer import Layer
 from convgen.runtime.kernel import KernelPlan
+
+#: Tasks are counted for this many threads, to show how far a layer could scale.
+_MANY_THREADS = 32
 
 
 def describe(settings: Settings) -> dict[str, str]:
@@ -110,7 +112,7 @@ class Bench:
         if settings.pass_name == "per-sample":
             options |= {"per_sample": True, "weight_last": False}
         kernels = conv._kernels(grads, layer.input, layer.weight, settings.dtype, **options)
-        return [kernel.plan(MANY_THREADS) for kernel in kernels]
+        return [kernel.plan(_MANY_THREADS) for kernel in kernels]
 
     def _baseline(self, conv: Any, layer: Layer, order: str, operands: Operands) -> list[Run]:
         """The other side of the race, if there is one. For large kernels SciPy follows it."""

@@ -9,10 +9,10 @@ import torch
 
 import convgen
 from convgen.bench import checks, passes, peer
-from convgen.bench.layers import BenchError, Layer
 from convgen.bench.passes import Operands, Run, our_pass
 from convgen.bench.results import Result, Settings
 from convgen.bench.timing import Timed, race
+from convgen.layer_files.layer import Layer
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _event() -> Any:
 def describe_gpu() -> dict[str, str]:
     """The current GPU and PyTorch's versions, by heading. This raises if there is no GPU."""
     if not torch.cuda.is_available():
-        raise BenchError(f"this needs an NVIDIA GPU, and PyTorch {torch.__version__} finds none")
+        raise ValueError(f"this needs an NVIDIA GPU, and PyTorch {torch.__version__} finds none")
     cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
     return {"GPU": torch.cuda.get_device_name(), "PyTorch": f"{torch.__version__}, cuDNN {cudnn}"}
 

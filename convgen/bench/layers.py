@@ -1,133 +1,24 @@
-"""The layers that are measured: what one is, and the work that it stands for."""
+"""Our own layers, and choosing some by name and family."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from pathlib import Path
 
-import convgen
-from convgen.runtime import relations
-from convgen.runtime.problem import Problem, resolve
+from convgen.layer_files.layer import Layer
+from convgen.layer_files.reader import read_layers
 
-Shape = tuple[int, ...]
+STANDARD = Path(__file__).with_name("layers.json")
 
-FAMILIES = ("dense-3", "dense", "transposed", "thin", "depthwise")
-
-#: A group with at most this many channels on one side cannot fill a vector with them.
-_THIN_CHANNELS = 8
+#: Families that run only when they are asked for, each from the file of its name.
+OPTIONAL_FAMILIES = ("cliffs", "large", "small")
 
 
-class BenchError(ValueError):
-    """A request that cannot be measured. Its message names the cause."""
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A convolution with the arguments of `Conv`, each given per axis and in numbers.
-
-    `Conv(**layer.arguments)` is our side of it, and `peer.their_pass` is PyTorch's.
-    """
-
-    name: str
-    family: str
-    input: Shape
-    weight: Shape
-    stride: Shape
-    padding: tuple[int | tuple[int, int], ...]
-    dilation: Shape
-    output_padding: Shape
-    groups: int = 1
-    transposed: bool = False
-    padding_mode: str = "zeros"
-
-    @property
-    def dims(self) -> int:
-        """The number of spatial axes."""
-        return len(self.weight) - 2
-
-    @property
-    def is_disc(self) -> bool:
-        """Whether the weight is to be ones in a disc and zeros round it, as a blur's is."""
-        return self.family == "large" and self.name.startswith("disc")
-
-    @property
-    def widths(self) -> tuple[tuple[int, int], ...]:
-        """The padding before and after each axis."""
-        return tuple((each, each) if isinstance(each, int) else each for each in self.padding)
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """The keywords that make a `Conv` of this layer."""
-        return {
-            "stride": self.stride,
-            "padding": self.padding,
-            "dilation": self.dilation,
-            "groups": self.groups,
-            "transposed": self.transposed,
-            "output_padding": self.output_padding if self.transposed else None,
-            "padding_mode": self.padding_mode,
-        }
-
-    @property
-    def output(self) -> Shape:
-        """The shape of the output and of its gradient."""
-        return tuple(convgen.Conv(**self.arguments).output_shape(self.input, self.weight))
-
-    @property
-    def problem(self) -> Problem:
-        """The layer and its shapes, resolved to numbers."""
-        return resolve(convgen.Conv(**self.arguments)._layer, self.input, self.weight)
-
-    @property
-    def multiplications(self) -> int:
-        """What one pass costs a direct kernel that spends nothing on a padding of zeros."""
-        x, g = (self.output, self.input) if self.transposed else (self.input, self.output)
-        if self.padding_mode != "zeros":
-            return g[0] * math.prod(g[2:]) * math.prod(self.weight)
-        before = [width for width, _ in self.widths]
-        axes = zip(x[2:], g[2:], self.weight[2:], self.stride, self.dilation, before, strict=True)
-        pairs = math.prod(_pairs_inside(*axis) for axis in axes)
-        return self.input[0] * self.weight[0] * self.weight[1] * pairs
-
-    def with_batch(self, batch: int) -> Layer:
-        """The same layer with another batch size."""
-        return replace(self, input=(batch, *self.input[1:]))
-
-    def with_padding(self, padding: Any, output_size: Shape | None = None) -> Layer:
-        """The same layer with any padding that `Conv` takes, which names what is wrong with it."""
-        extra = self.output_padding if any(self.output_padding) else None
-        arguments: dict[str, Any] = self.arguments | {"padding": padding, "output_padding": extra}
-        problem = resolve(
-            convgen.Conv(**arguments)._layer, self.input, self.weight, output_size=output_size
-        )
-        pairs = zip(problem.pad_before, problem.pad_after, strict=True)
-        widths = tuple(before if before == after else (before, after) for before, after in pairs)
-        return replace(self, padding=widths, output_padding=problem.output_padding)
-
-
-def _pairs_inside(x_size: int, g_size: int, taps: int, *geometry: int) -> int:
-    """How many pairs of a window and a tap miss the padding, along one axis."""
-    pairs = 0
-    for tap in range(taps):
-        first = max(relations.first_output(0, tap, *geometry), 0)
-        last = min(relations.last_output(x_size - 1, tap, *geometry), g_size - 1)
-        pairs += max(last - first + 1, 0)
-    return pairs
-
-
-def family_of(layer: Layer) -> str:
-    """The family of a layer that does not state one."""
-    if layer.groups > 1 and layer.groups == layer.input[1]:
-        return "depthwise"
-    if min(layer.weight[0] // layer.groups, layer.weight[1]) <= _THIN_CHANNELS:
-        return "thin"
-    if layer.transposed:
-        return "transposed"
-    unit_steps = {*layer.stride, *layer.dilation} == {1}
-    return "dense-3" if unit_steps and set(layer.weight[2:]) == {3} and layer.dims > 1 else "dense"
+def our_layers(families: Container[str] = ()) -> list[Layer]:
+    """The standard layers, and those of the optional families that are among `families`."""
+    optional = [STANDARD.with_stem(family) for family in OPTIONAL_FAMILIES if family in families]
+    return [layer for path in (STANDARD, *optional) for layer in read_layers(path)]
 
 
 def select(layers: Sequence[Layer], names: Sequence[str], families: Sequence[str]) -> list[Layer]:
@@ -135,7 +26,7 @@ def select(layers: Sequence[Layer], names: Sequence[str], families: Sequence[str
     known = list(dict.fromkeys(layer.family for layer in layers))
     for family in families:
         if family not in known:
-            raise BenchError(f"no layer is of family {family!r}; there are {', '.join(known)}")
+            raise ValueError(f"no layer is of family {family!r}; there are {', '.join(known)}")
     named = {layer for name in names for layer in _named(layers, name)}
     chosen = [
         layer
@@ -143,7 +34,7 @@ def select(layers: Sequence[Layer], names: Sequence[str], families: Sequence[str
         if (not names or layer in named) and (not families or layer.family in families)
     ]
     if not chosen:
-        raise BenchError("no layer matches both --layer and --family")
+        raise ValueError("no layer matches both --layer and --family")
     return chosen
 
 
@@ -155,5 +46,5 @@ def _named(layers: Sequence[Layer], name: str) -> list[Layer]:
     )
     if not found:
         known = ", ".join(layer.name for layer in layers)
-        raise BenchError(f"no layer matches {name!r}; there are {known}")
+        raise ValueError(f"no layer matches {name!r}; there are {known}")
     return found

@@ -16,7 +16,6 @@ from typing import Any
 import cffi
 import numpy as np
 
-from convgen.bench.layers import BenchError
 from convgen.bench.passes import aligned_empty
 from convgen.bench.timing import race
 from convgen.compiler.emit.rendering import Unit
@@ -55,9 +54,9 @@ def hold_to_isa(name: str) -> None:
     """Hold convgen and PyTorch to one instruction set, for the rest of the process."""
     runnable = [isa.name for isa in host.runnable_isas()]
     if name not in runnable:
-        raise BenchError(f"--isa is {name!r}, but this processor runs {', '.join(runnable)}")
+        raise ValueError(f"--isa is {name!r}, but this processor runs {', '.join(runnable)}")
     if sys.modules.get("torch"):
-        raise BenchError("--isa needs a process that has not imported PyTorch yet")
+        raise ValueError("--isa needs a process that has not imported PyTorch yet")
     os.environ["CONVGEN_ISA"] = name
     os.environ.update(zip(_PYTORCH_VARIABLES, _PYTORCH_ISAS.get(name, ()), strict=False))
 
@@ -68,7 +67,7 @@ def thread_count(asked: int | None) -> int:
     count = asked or (int(setting) if setting.isdecimal() else 0) or host.cores()
     if count > MAX_THREADS:
         origin = "--threads" if asked else "OpenMP's thread count"
-        raise BenchError(f"{origin} is {count}, but must be at most {MAX_THREADS}")
+        raise ValueError(f"{origin} is {count}, but must be at most {MAX_THREADS}")
     return count
 
 
@@ -82,7 +81,7 @@ def require_threads(count: int) -> None:
             thread.start()
             started.append(thread)
     except RuntimeError:
-        raise BenchError(
+        raise ValueError(
             f"--threads {count} needs {needed} threads, but the system grants {len(started)}"
         ) from None
     finally:
@@ -94,7 +93,7 @@ def require_threads(count: int) -> None:
 def require_memory(what: str, size: int) -> None:
     """Refuse a run that cannot fit. The system would grant the memory, then kill the process."""
     if size > (memory := memory_limit()):
-        raise BenchError(
+        raise ValueError(
             f"{what} would allocate at least {size / 2**30:,.1f} GiB, but there are "
             f"{memory / 2**30:,.1f} GiB of memory: choose a smaller --batch"
         )

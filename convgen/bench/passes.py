@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convgen.bench.data import after_relu, through_relu
-from convgen.bench.layers import Layer, Shape
+from convgen.layer_files.layer import Layer
+from convgen.runtime.arguments import Shape
 from convgen.runtime.arrays import dtype_named
 
 #: A pass, ready to run. It returns its results.
@@ -78,7 +79,7 @@ def make_operands(
     values = [random.standard_normal(shape, np.float32) for shape in shapes]
     if data == "relu":
         values[0], values[2] = after_relu(values[0], random), through_relu(values[2], random)
-    if layer.is_disc:
+    if layer.family == "large" and layer.name.startswith("disc"):  # ones in a disc, as in a blur
         offsets = np.meshgrid(
             *(np.linspace(-1, 1, taps) for taps in layer.weight[2:]), indexing="ij"
         )

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from convgen.bench import borders
-from convgen.bench.layers import Layer
 from convgen.bench.passes import Operands, Run
+from convgen.layer_files.layer import Layer
 
 aten = torch.ops.aten
 

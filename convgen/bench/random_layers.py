@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
 
-from convgen.bench.layers import Layer, Shape, family_of
+from convgen.layer_files.layer import Layer, family_of
 from convgen.runtime import relations
+from convgen.runtime.arguments import Shape
 
 _WIDTHS = (12, 16, 20, 21, 24, 32, 40, 48, 64, 72, 80, 96, 100, 128, 160, 192, 256, 320, 512, 768)
 _HUGE_WIDTHS = (960, 1000, 1024, 1280, 2048, 3072, 4096, 8192)

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from convgen.bench.layers import Layer
+from convgen.layer_files.layer import Layer
 
 ORDERS = ("first", "last")
 
@@ -61,21 +61,12 @@ class Result:
 
 @dataclass(frozen=True)
 class Figure:
-    """A summary figure beside its target, if it has one."""
+    """A figure of the summary."""
 
     name: str
     value: float
     unit: str = "x"
-    target: float | None = None
-    at_most: bool = False
     note: str = ""
-
-    @property
-    def met(self) -> bool | None:
-        """Whether the value reaches its target."""
-        if self.target is None:
-            return None
-        return self.value <= self.target if self.at_most else self.value >= self.target
 
 
 def mean_ratio(results: Iterable[Result]) -> float | None:

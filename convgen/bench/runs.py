@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from typing import Any, Protocol
@@ -11,13 +11,14 @@ from typing import Any, Protocol
 from rich.console import Console
 from rich.text import Text
 
-from convgen.bench import tables, targets
-from convgen.bench.layers import BenchError, Layer
+from convgen.bench import summary, tables
 from convgen.bench.machine import require_memory
-from convgen.bench.models import select_models
 from convgen.bench.passes import traffic
 from convgen.bench.results import Figure, Result, Settings
 from convgen.bench.timing import keep_freed_memory
+from convgen.layer_files.layer import Layer
+
+_MODULE_DTYPES = ("float32",)
 
 
 class Bench(Protocol):
@@ -32,7 +33,7 @@ class Bench(Protocol):
 
 @dataclass
 class Findings:
-    """A finished run. `bars` are (name, memory order, speed-up), and `rows` are for JSON."""
+    """A finished run. `bars` are (name, series, speed-up), and `rows` are for JSON."""
 
     title: str
     machine: dict[str, str]
@@ -40,7 +41,6 @@ class Findings:
     rows: list[dict[str, Any]] = field(default_factory=list)
     bars: list[tuple[str, str, float]] = field(default_factory=list)
     failures: int = 0
-    compiled: list[dict[str, Any]] = field(default_factory=list)
 
     def as_json(self, settings: Settings) -> dict[str, Any]:
         """Everything that was measured, as plain data."""
@@ -48,8 +48,7 @@ class Findings:
             "machine": self.machine,
             "settings": asdict(settings),
             "results": self.rows,
-            **({"compiled": self.compiled} if self.compiled else {}),
-            "summary": [asdict(figure) | {"met": figure.met} for figure in self.figures],
+            "summary": [asdict(figure) for figure in self.figures],
         }
 
 
@@ -82,7 +81,7 @@ def run_layers(
             table.row(results[-1])
     if list_worst:
         tables.print_worst(console, results)
-    figures = targets.summarise(results, settings)
+    figures = list(summary.summarise(results, settings))
     if settings.against == "specialised":
         from convgen.bench.specialised import measure_builds
 
@@ -92,7 +91,7 @@ def run_layers(
         machine,
         figures,
         rows=[asdict(result) | {"ratio": result.ratio} for result in results],
-        bars=[(r.layer.name, r.order, r.ratio) for r in results if r.ratio is not None],
+        bars=[(r.layer.name, f"channels-{r.order}", r.ratio) for r in results if r.ratio],
         failures=sum(result.failure is not None for result in results),
     )
 
@@ -100,82 +99,41 @@ def run_layers(
 def run_models(
     console: Console,
     names: list[str],
+    routes: list[str],
     orders: Sequence[str],
     settings: Settings,
     batch: int | None,
-    *,
-    inductor: bool = True,
 ) -> Findings:
-    """Time whole training steps with the PyTorch switch on and off, and then compiled networks."""
-    from convgen.bench import cpu, training
-    from convgen.bench.networks import COMPILED, MODELS
+    """Race each model's forward and backward pass by each of `routes` against PyTorch's."""
+    from convgen.bench import cpu, models
+    from convgen.bench.networks import MODELS
 
-    known = COMPILED | MODELS
-    names = select_models(known, names)
-    compiled = [name for name in names if name in COMPILED]
-    if compiled and (settings.dtype != "float32" or find_spec("onnx") is None):
-        lack = "compiled networks need --dtype float32 and convgen's `onnx` extra"
-        if not MODELS.keys() & names:
-            raise BenchError(f"{compiled[0]} is only raced as a compiled network, and {lack}")
-        console.print(f"Only the switch is timed: {lack}.", soft_wrap=True)
-        compiled = []
+    names = _select_models(MODELS, names)
     for name in names:
-        if batch and batch > known[name].input[0]:
-            size = batch * training.bytes_per_sample(name, settings.dtype)
+        if batch and batch > MODELS[name].input[0]:
+            size = batch * models.bytes_per_sample(name, settings.dtype)
             require_memory(f"{name} with a batch of {batch}", size)
-    title = f"training steps in {settings.dtype}, speed-up over PyTorch"
-    findings = Findings(title, cpu.describe(settings) | _level_memory(), [])
-    _print_heading(console, title, findings.machine)
-    if switched := [name for name in MODELS if name in names]:
-        _race_switch(console, switched, orders, settings, batch, findings)
-    if compiled:
-        _race_compiled(console, compiled, orders, settings, batch, inductor, findings)
-    return findings
-
-
-def _race_switch(
-    console: Console,
-    names: list[str],
-    orders: Sequence[str],
-    settings: Settings,
-    batch: int | None,
-    findings: Findings,
-) -> None:
-    from convgen.bench import training
-
-    console.print(tables.STEPS_HEADING, style="bold", soft_wrap=True)
-    runs = []
+    if "module" in routes and not (settings.dtype in _MODULE_DTYPES and find_spec("onnx")):
+        needs = f"convgen's `onnx` extra, and --dtype {' or '.join(_MODULE_DTYPES)}"
+        console.print(f"Modules are left out: they need {needs}.", soft_wrap=True)
+        routes = [route for route in routes if route != "module"]
+    title = f"forward and backward in {settings.dtype}, speed-up over PyTorch"
+    machine = cpu.describe(settings) | _level_memory()
+    _print_heading(console, title, machine)
+    console.print(models.HEADING, style="bold", soft_wrap=True)
+    rows = []
     for name in names:
-        for order in orders:
-            runs.append(training.measure_steps(name, order, settings, batch))
-            console.print(tables.steps_row(runs[-1]), soft_wrap=True)
-    findings.figures += training.summarise_steps(runs)
-    if "mobilenet-v2" in names:
-        findings.figures.append(training.measure_first_step())
-    findings.rows += [asdict(run) | {"ratio": run.ratio, "follows": run.follows} for run in runs]
-    findings.bars += [(run.model, run.order, run.ratio) for run in runs]
-    findings.failures += sum(not run.follows for run in runs)
-
-
-def _race_compiled(
-    console: Console,
-    names: list[str],
-    orders: Sequence[str],
-    settings: Settings,
-    batch: int | None,
-    inductor: bool,
-    findings: Findings,
-) -> None:
-    from convgen.bench import compiled
-
-    console.print(f"\nCompiled networks\n{compiled.HEADING}", style="bold", soft_wrap=True)
-    for name in names:
-        run = compiled.measure(name, orders, settings, batch, inductor)
-        console.print(Text(run.row(), "" if run.agrees else "red"), soft_wrap=True)
-        findings.figures += run.figures()
-        findings.compiled.append(asdict(run) | {"ratio": run.ratio, "agrees": run.agrees})
-        findings.bars.append((f"{name}, compiled", run.order, run.ratio))
-        findings.failures += not run.agrees
+        for row in models.measure(name, routes, orders, settings, batch):
+            rows.append(row)
+            console.print(Text(str(row), "" if row.agrees else "red"), soft_wrap=True)
+    return Findings(
+        title,
+        machine,
+        list(models.summarise(rows)),
+        rows=[asdict(row) for row in rows],
+        bars=[(row.model, row.route, row.ratio) for row in rows if row.route != "pytorch"],
+        failures=sum(not row.agrees for row in rows),
+    )
 
 
 def run_jax_models(
@@ -185,7 +143,7 @@ def run_jax_models(
     from convgen.bench.jax import layers, training
     from convgen.bench.jax.networks import MODELS
 
-    names = select_models(MODELS, names)
+    names = _select_models(MODELS, names)
     for name in names:
         training.check_memory(name, settings.dtype, batch)
     title = f"jitted training steps in {settings.dtype}, speed-up with the switch on"
@@ -199,9 +157,9 @@ def run_jax_models(
     return Findings(
         title,
         machine,
-        [Figure(run.model, run.ratio, target=MODELS[run.model].target) for run in runs],
+        [Figure(run.model, run.ratio) for run in runs],
         rows=[asdict(run) | {"ratio": run.ratio, "follows": run.follows} for run in runs],
-        bars=[(run.model, "last", run.ratio) for run in runs],
+        bars=[(run.model, "channels-last", run.ratio) for run in runs],
         failures=sum(not run.follows for run in runs),
     )
 
@@ -213,6 +171,14 @@ def run_startup(console: Console, settings: Settings) -> Findings:
     machine = cpu.describe(settings)
     _print_heading(console, "start-up", machine)
     return Findings("start-up", machine, startup.measure_startup(settings))
+
+
+def _select_models(models: Collection[str], names: list[str]) -> list[str]:
+    """The models whose name contains one of `names`; without any, all of them."""
+    for name in names:
+        if not any(name in model for model in models):
+            raise ValueError(f"no model matches {name!r}; there are {', '.join(models)}")
+    return [model for model in models if not names or any(name in model for name in names)]
 
 
 def _level_memory() -> dict[str, str]:

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from scipy import fft, signal
 
-from convgen.bench.layers import Layer
 from convgen.bench.passes import PARTS, Operands, Run
+from convgen.layer_files.layer import Layer
 
 
 def torch_pass(layer: Layer, pass_name: str, tensors: Operands) -> Run:

@@ -3,21 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
-from convgen.bench.layers import Layer
 from convgen.bench.results import Figure, Result, Settings
-
-if TYPE_CHECKING:
-    from convgen.bench.training import Steps
-
-STEPS_HEADING = (
-    "model         order    on, ms   off, ms  speed-up  convolutions  their speed-up  ceiling"
-    "  loss, first to last  curves differ"
-)
+from convgen.layer_files.layer import Layer
 
 _BASELINES = {
     "pytorch": "PyTorch",
@@ -87,19 +78,6 @@ class LayerTable:
         self._console.print(Text("  ".join(cells), style), soft_wrap=True)
 
 
-def steps_row(run: Steps) -> Text:
-    """One model's line under `STEPS_HEADING`."""
-    line = (
-        f"{run.model:12}  {run.order:>5}  {run.seconds_on * 1e3:8.1f}  {run.seconds_off * 1e3:8.1f}"
-        f"  {run.ratio:7.2f}x  {run.share_off:12.0%}  {run.convolution_ratio:13.2f}x"
-        f"  {run.ceiling:6.2f}x  {run.losses_on[0]:8.4f} to {run.losses_on[-1]:7.4f}"
-        f"  {run.loss_gap:13.0e}"
-    )
-    if run.fallbacks:
-        line += f"  {run.fallbacks} passes fell back to PyTorch"
-    return Text(line) if run.follows else Text(f"{line}  FAILED: the losses part", "red")
-
-
 def print_worst(console: Console, results: Sequence[Result]) -> None:
     """List the slowest layers with their geometry, which a drawn layer's name does not tell."""
 
@@ -127,17 +105,9 @@ def _geometry(layer: Layer) -> str:
 
 
 def print_figures(console: Console, figures: Sequence[Figure]) -> None:
-    """Print summary figures beside their targets."""
+    """Print the summary."""
     width = max((len(figure.name) for figure in figures), default=0)
-    verdicts = {None: ("", ""), True: ("met", "green"), False: ("not met", "red")}
     console.print()
     for figure in figures:
-        value = f"{figure.value:8.2f}" if figure.unit else f"{figure.value:8g}"
-        line = Text(f"{figure.name:{width}}  {value}{figure.unit}  ")
-        if figure.target is not None:
-            line.append(f"target {'at most' if figure.at_most else 'at least'} {figure.target:g}: ")
-        line.append(*verdicts[figure.met])
-        if figure.note:
-            line.append(f"{'' if figure.met is None else '  '}{figure.note}", "dim")
-        line.rstrip()
-        console.print(line, soft_wrap=True)
+        line = f"{figure.name:{width}}  {figure.value:8.2f}{figure.unit}  {figure.note}"
+        console.print(Text(line.rstrip()), soft_wrap=True)

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from convgen.cli.values import choices
+
 if TYPE_CHECKING:
-    from convgen.bench.layers import Layer
+    from convgen.layer_files.layer import Layer
 
 _WHICH, _WHAT, _HOW, _OUTPUT = "Which layers", "What to measure", "How", "Output"
+_ROUTES = ("inductor", "switch", "module")
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
 PassName = Literal["backward", "forward", "input", "weight", "per-sample", "double"]
@@ -58,10 +61,13 @@ def bench(
         bool, _option(_WHAT, "Race --layers modules against the general kernels.", "--specialised")
     ] = False,
     models: Annotated[
-        bool, _option(_WHAT, "Time training steps: the switch, and compiled networks.", "--models")
+        bool, _option(_WHAT, "Race whole models, by each way to run them.", "--models")
     ] = False,
+    route: Annotated[
+        list[str] | None, _option(_WHAT, f"With --models, only these of {', '.join(_ROUTES)}.")
+    ] = None,
     torch_compile: Annotated[
-        bool, _option(_WHAT, "With --models, time torch.compile too, which takes minutes.")
+        bool, _option(_WHAT, "With --models, time Inductor too, which compiles for minutes.")
     ] = True,
     jax: Annotated[
         bool, _option(_WHAT, "Race XLA through the JAX switch: layers, or --models.", "--jax")
@@ -97,12 +103,11 @@ def bench(
 ) -> None:
     """Check our kernels' results, then race them against PyTorch's.
 
-    A missed target is reported. Only a wrong or refused layer makes the exit status 1.
+    The exit status is 1 if a layer or a model came out wrong, or a layer was refused.
     """
     from rich.console import Console
 
     from convgen.bench import machine, runs, tables
-    from convgen.bench.layers import BenchError
     from convgen.bench.results import ORDERS, Settings
     from convgen.compiler.toolchain import host
     from convgen.compiler.toolchain.tools import ToolchainError
@@ -130,6 +135,10 @@ def bench(
     }
     for name, value in not_with_jax.items():
         _at_most_one({"--jax": jax, name: value})
+    if route and (jax or not models):
+        raise typer.BadParameter("--route needs --models, without --jax")
+    routes = list(choices(_split(route), _ROUTES, "--route") or _ROUTES)
+    routes = [name for name in routes if torch_compile or name != "inductor"]
     if not seconds < float("inf"):
         raise typer.BadParameter(f"--seconds must be finite, got {seconds}")
     if jax:
@@ -161,9 +170,7 @@ def bench(
         elif models and jax:
             findings = runs.run_jax_models(console, _split(layer), settings, batch)
         elif models:
-            findings = runs.run_models(
-                console, _split(layer), orders, settings, batch, inductor=torch_compile
-            )
+            findings = runs.run_models(console, _split(layer), routes, orders, settings, batch)
         else:
             chosen = _layers(file or layers, random, seed, _split(layer), _split(family))
             chosen = [each.with_batch(batch) if batch else each for each in chosen]
@@ -171,7 +178,7 @@ def bench(
     except ToolchainError:
         raise
     except RuntimeError as error:  # how PyTorch runs out of memory, and Python out of threads
-        raise BenchError(machine.failure(error, settings.threads)) from None
+        raise ValueError(machine.failure(error, settings.threads)) from None
     tables.print_figures(console, findings.figures)
     if as_json:
         typer.echo(json.dumps(findings.as_json(settings), indent=1))
@@ -223,9 +230,9 @@ def _split(values: list[str] | None) -> list[str]:
 def _layers(
     file: Path | None, random: int | None, seed: int, names: list[str], families: list[str]
 ) -> "list[Layer]":
-    from convgen.bench.layer_files import our_layers, read_layers
-    from convgen.bench.layers import select
+    from convgen.bench.layers import our_layers, select
     from convgen.bench.random_layers import draw_layers
+    from convgen.layer_files.reader import read_layers
 
     if random:
         return select(draw_layers(random, seed), names, families)

@@ -183,8 +183,8 @@ def build(
 def _known_layers(
     file: str, order: str | None, dtypes: list[str] | None, **general: object
 ) -> list[KnownLayer]:
-    from convgen.bench.layer_files import read_layers
     from convgen.compiler.emit.layers import KnownLayer
+    from convgen.layer_files.reader import read_layers
 
     for flag, value in general.items():
         if value is not None:

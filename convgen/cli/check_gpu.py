@@ -51,9 +51,10 @@ def check_gpu(
 
     The exit status is 1 if a case went wrong, and otherwise 3 if time ran out before some.
     """
-    from convgen.bench.layer_files import read_layers
+    from convgen.bench.layers import our_layers
     from convgen.gpu_check import cases, machines, stages, summary
     from convgen.gpu_check.journal import FAULTS, Journal
+    from convgen.layer_files.reader import read_layers
 
     if find_spec("torch") is None:
         raise ValueError("check-gpu needs PyTorch, which holds the arrays and is the reference")
@@ -61,7 +62,7 @@ def check_gpu(
         pattern = re.compile(only)
     except re.error as error:
         raise ValueError(f"--only is {only!r}, which is no regular expression: {error}") from None
-    timed = read_layers(layers) if layers else read_layers()
+    timed = read_layers(layers) if layers else our_layers()
     if not layers:
         timed += [layer.with_batch(layer.input[0] * _LARGER_BATCH) for layer in timed]
     if deep := [layer.name for layer in timed if str(layer.dims) not in _RANKS]:

@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convgen.bench.layer_files import read_layers
-from convgen.bench.layers import Layer
 from convgen.bench.results import ORDERS
 from convgen.compiler.plan.spec import GRADS
 from convgen.gpu_check.journal import Record
 from convgen.gpu_check.machines import Gpu, stored
+from convgen.layer_files.layer import Layer
+from convgen.layer_files.reader import read_layers
 from convgen.runtime.names import DTYPE_SUFFIXES
 
 if TYPE_CHECKING:

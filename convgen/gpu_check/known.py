@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
-import sys
 import tempfile
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import count, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from convgen.bench.layers import Layer
+from convgen.bench.building import imported
 from convgen.bench.results import ORDERS
 from convgen.gpu_check import cases
 from convgen.gpu_check.journal import Record
 from convgen.gpu_check.machines import Gpu, stored
-
-_numbers = count()
+from convgen.layer_files.layer import Layer
 
 
 @dataclass(frozen=True)
@@ -55,8 +52,6 @@ def _module(machine: Gpu, layers: tuple[Layer, ...], dtype: str) -> Any:
         for (n, layer), order in product(enumerate(layers), ORDERS)
     ]
     kind = ("cuda", (stored(dtype),), tuple(map(Variant, cases.PRODUCTS)))
-    spec = Spec(f"known{next(_numbers)}", 1, *kind, tf32=dtype == "tf32")
+    spec = Spec("known", 1, *kind, tf32=dtype == "tf32")
     with tempfile.TemporaryDirectory() as folder:
-        modules.build_layers(machine.suited(spec), known, Path(folder))
-        sys.path.insert(0, folder)
-        return importlib.import_module(spec.name)
+        return imported(modules.build_layers(machine.suited(spec), known, Path(folder)))

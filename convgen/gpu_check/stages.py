@@ -15,7 +15,6 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from convgen.bench.layers import Layer
 from convgen.bench.results import ORDERS
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import cache_folder, host
@@ -23,6 +22,7 @@ from convgen.gpu_check import cases, known, profiles
 from convgen.gpu_check.journal import Record
 from convgen.gpu_check.machines import Emulator, Gpu, stored
 from convgen.gpu_check.workers import Case, Child, Crew, run_cases, shortened
+from convgen.layer_files.layer import Layer
 
 Report = Callable[[Record], None]
 

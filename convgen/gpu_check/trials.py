@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from convgen.bench import checks, peer
-from convgen.bench.layers import Layer
 from convgen.bench.passes import Operands
 from convgen.bench.timing import Timed
 from convgen.gpu_check.machines import Gpu, stored
+from convgen.layer_files.layer import Layer
 
 #: TF32's bound is on the sum of the terms' magnitudes. Random operands keep it on the largest sum.
 _BOUNDS = checks.BOUNDS | {"tf32": 1e-5 + 2**-10}

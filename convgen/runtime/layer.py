@@ -31,9 +31,9 @@ class LayerOptions(NamedTuple):
     tf32: bool | None = None
 
 
-def checked(*options: Any, tf32: Any = None) -> LayerOptions:
+def checked(*options: Any, **named: Any) -> LayerOptions:
     """The layer with these options, each brought into a hashable form."""
-    given = LayerOptions(*options)
+    given = LayerOptions(*options, **named)
     layer = LayerOptions(
         arguments.per_axis("stride", given.stride, 1),
         _padding(given.padding),
@@ -46,7 +46,7 @@ def checked(*options: Any, tf32: Any = None) -> LayerOptions:
         arguments.choice("padding_mode", given.padding_mode, PADDING_MODES),
         arguments.choice("algorithm", given.algorithm, ALGORITHMS),
         arguments.threads(given.threads),
-        tf32=None if tf32 is None else arguments.flag("tf32", tf32),
+        tf32=None if given.tf32 is None else arguments.flag("tf32", given.tf32),
     )
     _check_together(layer)
     return layer

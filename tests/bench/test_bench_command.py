@@ -76,11 +76,11 @@ def test_half_types(bench, file):
     assert all(1e-5 < result["error"] < 1e-2 for result in results)
 
 
-def test_the_table_shows_names_as_they_are_and_targets(bench, file):
+def test_the_table_shows_names_as_they_are(bench, file):
     outcome = bench(file, "--order=last", "--batch=1")
     assert outcome.exit_code == 0
     assert outcome.stdout.count("[plain] $a^$ ") >= 1
-    assert "target at least 4" in outcome.stdout
+    assert "worst layer" in outcome.stdout
 
 
 def test_a_wrong_result_is_not_timed(bench, file, monkeypatch):
@@ -122,6 +122,8 @@ def test_a_chart_replaces_only_a_chart(bench, file, tmp_path, suffix):
         (["--layer=nothing"], "'nothing'"),
         (["--family=thick"], "'thick'"),
         (["--models", "--layer=alexnet"], "'alexnet'"),
+        (["--models", "--route=tvm"], "choose from inductor"),
+        (["--route=module"], "needs --models"),
         (["--isa=mmx"], "'mmx'"),
         (["--random=0"], "--random"),
         (["--threads=5000"], "threads"),
@@ -185,17 +187,28 @@ def test_a_model_that_pytorch_cannot_run_ends_in_a_message(bench, monkeypatch):
     assert outcome.exit_code == 2 and "allocate" in outcome.stderr
 
 
-def test_a_model_trains_on_both_sides(bench, monkeypatch):
-    small = replace(networks.MODELS["critic"], input=(2, 3, 16, 16))
-    monkeypatch.setitem(networks.MODELS, "critic", small)
-    found = findings(bench("--models", "--layer=critic", "--json"))
-    assert [(run["follows"], run["fallbacks"]) for run in found["results"]] == [(True, 0)] * 2
-    assert all(run["losses_on"][-1] < run["losses_on"][0] for run in found["results"])
-    assert found["summary"][0]["target"] == 2
-    assert convgen.torch.report().entries
-    assert all(
-        0.05 < run[f"share_{side}"] < 1 for run in found["results"] for side in ("on", "off")
-    )
+def test_a_model_is_checked_and_raced_by_each_route(bench, monkeypatch):
+    def network():
+        return torch.nn.Sequential(torch.nn.Conv2d(2, 4, 3), torch.nn.Tanh())
+
+    monkeypatch.setitem(networks.MODELS, "tiny", networks.Model(network, (2, 2, 10, 10)))
+    found = findings(bench("--models", "--layer=tiny", "--no-torch-compile", "--json"))
+    eager, *ours = found["results"]
+    assert [row["route"] for row in ours] == ["switch", "module"]
+    assert eager["saved_bytes"] == 2 * 4 * 8 * 8 * 4 < eager["peak_bytes"]
+    for row, mean in zip(ours, found["summary"][::3], strict=True):
+        assert row["error"] < 1e-5 and row["ratio"] == eager["seconds"] / row["seconds"]
+        assert mean["value"] == pytest.approx(row["ratio"])
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (1.2, 1)])
+def test_a_models_wrong_gradient_is_a_failure(bench, monkeypatch, factor, status):
+    def loss(network, batch):
+        return network(batch).sum() * (factor if convgen.torch.is_enabled() else 1)
+
+    monkeypatch.setitem(networks.MODELS, "critic", replace(networks.MODELS["critic"], loss=loss))
+    outcome = bench("--models", "--layer=critic", "--route=switch", "--batch=1", "--order=last")
+    assert (outcome.exit_code, outcome.stdout.count("FAILED")) == (status, status)
 
 
 def in_a_new_process(*arguments, prelude=""):
@@ -226,22 +239,20 @@ def test_both_sides_are_held_to_an_instruction_set(file):
 def test_specialised_modules_and_the_build_time(bench, file):
     found = findings(bench(file, "--specialised", "--layer=plain", "--json"))
     assert all(result["ratio"] for result in found["results"])
-    assert [figure["target"] for figure in found["summary"][-4:]] == [1500, 40, 3, 60]
+    assert [figure["unit"] for figure in found["summary"][-4:]] == [" lines", " KiB", " s", " s"]
 
 
 @pytest.mark.slow
 def test_startup(bench):
     cold, other_sizes, warm, *tiny, planning = findings(bench("--startup", "--json"))["summary"]
-    assert [figure["target"] for figure in (cold, warm, *tiny)] == [4, 0.3] + [10] * 4
+    assert cold["value"] > warm["value"] and len(tiny) == 4
     assert other_sizes["value"] > 0 and planning["value"] > 0
 
 
 @pytest.mark.slow
-def test_every_model_follows_its_loss_curve():
+def test_every_model_has_pytorchs_gradients():
     found = in_a_new_process("--models", "--batch=2", "--no-torch-compile")
-    assert [run["agrees"] for run in found["compiled"]] == [True] * 6
-    assert [(run["follows"], run["fallbacks"]) for run in found["results"]] == [(True, 0)] * 10
-    assert "it said: convgen: compiling" in " ".join(it["note"] for it in found["summary"])
+    assert {row["model"] for row in found["results"] if row["agrees"]} == set(networks.MODELS)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")

@@ -8,10 +8,12 @@ from support import Case, Reference
 
 import convgen
 from convgen.bench import checks, passes
-from convgen.bench.layer_files import STANDARD, our_layers, read_layers
-from convgen.bench.layers import FAMILIES, BenchError, Layer, family_of, select
+from convgen.bench.layers import STANDARD, our_layers, select
 from convgen.bench.random_layers import draw_layers
+from convgen.layer_files.layer import Layer, family_of
+from convgen.layer_files.reader import read_layers
 
+FAMILIES = ("dense-3", "dense", "transposed", "thin", "depthwise")
 LAYER = {"name": "größe", "input": [2, 4, 9, 9], "weight": [6, 4, 3, 3], "stride": 2}
 
 
@@ -39,7 +41,7 @@ def test_missing_keys_take_defaults(read):
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"], ids=repr)
 def test_files_read_the_same_however_they_were_saved(read, encoding, newline):
@@ -63,6 +65,7 @@ def test_other_spellings_mean_the_same(read, content):
         (b'[{"input": [1, 2, 3],\n}]', "line [12]"),
         (b'[{"stride": 1, "stride": 2}]', "'stride' twice"),
         (b"\x81\x8d\xff", "cannot read"),
+        (json.dumps([LAYER], ensure_ascii=False).encode("cp1252"), "as UTF-8 or UTF-16"),
         (b"[" * 100_000, "cannot read|not JSON"),
         ([], "list of layers"),
         ([3], "layer 1: expected an object"),
@@ -89,7 +92,7 @@ def test_other_spellings_mean_the_same(read, content):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_mistake_in_a_file_is_named(read, content, text):
-    with pytest.raises(BenchError, match=text):
+    with pytest.raises(ValueError, match=text):
         read(content)
 
 
@@ -171,18 +174,18 @@ def test_a_key_that_would_change_the_geometry_is_refused_wherever_it_is(read, ke
         [LAYER | {"attrs": foreign}],
         {"layers": [LAYER], **foreign},
     ):
-        with pytest.raises(BenchError, match=f"unknown key '{key}'.*with \"{ours}\""):
+        with pytest.raises(ValueError, match=f"unknown key '{key}'.*with \"{ours}\""):
             read(content)
 
 
 def test_selection_by_name_part_pattern_and_family():
     def names(*filters):
-        return [layer.name for layer in select(read_layers(), *filters)]
+        return [layer.name for layer in select(our_layers(), *filters)]
 
     assert names(["mobilenet-dw"], []) == ["mobilenet-dw"]
     assert names(["mobilenet"], ["depthwise"]) == ["mobilenet-dw", "mobilenet-dw-s2"]
     assert names(["unet*-up", "lenet"], []) == ["unet-up", "unet3d-up", "lenet"]
-    with pytest.raises(BenchError, match="both"):
+    with pytest.raises(ValueError, match="both"):
         names(["lenet"], ["dense"])
 
 

@@ -1,4 +1,4 @@
-"""The method: turns, statistics, checks and targets. Nothing here depends on real time."""
+"""The method: turns, statistics and checks. Nothing here depends on real time."""
 
 import platform
 import subprocess
@@ -11,13 +11,13 @@ import pytest
 import torch
 
 import convgen
-from convgen.bench import checks, compiled, passes, peer, targets
-from convgen.bench.layer_files import read_layers
-from convgen.bench.layers import Layer
+from convgen.bench import checks, passes, peer, routes
+from convgen.bench.layers import our_layers
 from convgen.bench.networks import MODELS
 from convgen.bench.results import Result, Settings
+from convgen.bench.summary import summarise
 from convgen.bench.timing import race
-from convgen.bench.training import Steps
+from convgen.layer_files.layer import Layer
 
 
 def test_sides_take_turns_and_an_outlier_does_not_decide():
@@ -74,7 +74,7 @@ def test_pytorchs_side_pads_as_ours_does(dims, size, transposed, mode):
 
 @pytest.mark.parametrize("order", ["first", "last"])
 def test_relu_data_is_sparse_with_nearly_dead_channels(order):
-    layer = read_layers()[2]
+    layer = our_layers()[2]
     normal, relu = (
         passes.make_operands(layer, order, "float32", "backward", data)
         for data in ("normal", "relu")
@@ -99,44 +99,26 @@ def test_one_wrong_element_is_an_error(wrong):
 
 
 def summary(results, **settings):
-    return {each.name: each for each in targets.summarise(results, Settings(**settings))}
+    return {each.name: each for each in summarise(results, Settings(**settings))}
 
 
-def test_families_are_geometric_means_beside_their_targets():
-    layer = read_layers()[0]
-    results = [Result(layer, "first", 1, 8, tasks=(64, 31)), Result(layer, "last", 2, 1)]
-    figure = summary(results)["dense-3"]
-    assert (figure.value, figure.target, figure.met) == (pytest.approx(2), 3.1, False)
-    assert summary(results, isa="avx2")["dense-3"].met
+def test_families_are_geometric_means():
+    layer = our_layers()[0]
+    results = [Result(layer, "first", 1, 8), Result(layer, "last", 2, 1)]
+    assert summary(results)["dense-3"].value == pytest.approx(2)
     assert summary(results, against="backward")["dense-3"].value == pytest.approx(0.5)
-    assert summary(results, against="one-thread", threads=2)["dense-3"].target == 1.8
     assert summary(results)["worst layer"].note == f"{layer.name} (last)"
-    assert summary(results)["too few tasks for 32 threads"].note == f"{layer.name} (first)"
-
-
-def test_a_layer_near_a_limit_does_not_lose():
-    slower = Result(read_layers()[0], "first", 2, 1, peak_share=0.8, bandwidth_share=0.1)
-    assert targets.loses(slower)
-    assert not targets.loses(replace(slower, bandwidth_share=0.9))
-    assert not targets.loses(replace(slower, seconds=1))
-
-
-@pytest.mark.parametrize(("last", "follows"), [(1.001, True), (2, False), (np.nan, False)])
-def test_a_loss_curve_that_parts_is_noticed(last, follows):
-    assert Steps("", "", 1, 1, 0.5, 0.5, (3, 2, last), (3, 2, 1.0), 0).follows == follows
-
-
-def test_a_step_is_split_into_its_convolutions_and_the_rest():
-    # 6 s of convolutions become 2 s, beside 2 s of other work.
-    run = Steps(
-        "", "", 4, 8, share_on=0.5, share_off=0.75, losses_on=(), losses_off=(), fallbacks=0
-    )
-    assert (run.ratio, run.convolution_ratio, run.ceiling) == (2, 3, 4)
 
 
 @pytest.mark.parametrize(
     ("name", "parameters"),
-    [("resnet-50", 25_557_032), ("mobilenet-v2", 3_504_872), ("convnext-t", 28_589_128)],
+    [
+        ("efficientnet-b0", 5_288_548),
+        ("shufflenet-v2", 2_278_604),
+        ("resnet-50", 25_557_032),
+        ("mobilenet-v2", 3_504_872),
+        ("convnext-t", 28_589_128),
+    ],
 )
 def test_networks_have_their_published_sizes(name, parameters):
     with torch.device("meta"):
@@ -150,11 +132,9 @@ def test_torch_compile_is_given_the_whole_network():
         graphs.append(graph)
         return graph
 
-    batch, seed = torch.randn(1, 3, 8, 8), torch.randn(1, 1)
-    side = compiled._Eager(MODELS["critic"].build(), batch, seed, "last")
-    side.compile()
+    work = routes.Workload.of(replace(MODELS["critic"], loss=None), 1, "float32")
     with torch.compiler.set_stance(force_backend=record):
-        side()
+        routes.InPyTorch(work, "inductor", "last", Settings())
     (graph,) = graphs
     assert sum(node.target is torch.conv2d for node in graph.graph.nodes) == 13
 

@@ -12,8 +12,8 @@ from support import Case, Reference, assert_close, check_case
 
 import convgen
 from convgen.bench import cuda as bench
-from convgen.bench.layers import BenchError, Layer
 from convgen.bench.results import Settings
+from convgen.layer_files.layer import Layer
 from convgen.runtime import conv, plans
 
 CASE = Case((2, 6, 7, 8), (10, 6, 3, 3), stride=2, padding=1)
@@ -291,7 +291,7 @@ def test_autograd_runs_through_the_cuda_kernels(facade):
 
 def test_the_benchmark_needs_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(BenchError, match="needs an NVIDIA GPU"):
+    with pytest.raises(ValueError, match="needs an NVIDIA GPU"):
         bench.Bench(Settings(target="cuda")).describe()
 
 

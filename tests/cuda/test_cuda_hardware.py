@@ -7,8 +7,8 @@ from torch.nn import functional
 
 import convgen
 from convgen.bench.cuda import Bench
-from convgen.bench.layers import Layer
 from convgen.bench.results import Settings
+from convgen.layer_files.layer import Layer
 
 pytestmark = pytest.mark.gpu
 

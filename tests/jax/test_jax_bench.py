@@ -32,7 +32,7 @@ def small_model(monkeypatch):
     def network(p, x):
         return networks._classify(p, jax.nn.relu(networks._conv(p, x, 8, 3)))
 
-    monkeypatch.setitem(networks.MODELS, "small", networks.Model(network, (2, 8, 8, 3), 2))
+    monkeypatch.setitem(networks.MODELS, "small", networks.Model(network, (2, 8, 8, 3)))
 
 
 @pytest.fixture

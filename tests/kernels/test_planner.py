@@ -7,7 +7,7 @@ from support import Case, in_order, plan_of
 from test_every_kernel import LARGE
 
 import convgen
-from convgen.bench.layer_files import read_layers
+from convgen.bench.layers import our_layers
 
 
 def run(conv, grad, x, w, g, out=None):
@@ -40,7 +40,7 @@ def test_the_bits_depend_on_neither_the_threads_nor_the_results_order(name, last
 
 @pytest.mark.parametrize("last", [False, True])
 def test_the_benchmarks_layers_would_keep_32_threads_busy(last):
-    for layer in read_layers():
+    for layer in our_layers():
         geometry = (layer.stride, layer.padding, layer.dilation, layer.groups, layer.transposed)
         case = Case(layer.input, layer.weight, *geometry, last=(last,) * 3)
         for grad in ("forward", "input", "weight"):

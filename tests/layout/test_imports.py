@@ -8,7 +8,7 @@ from convgen.compiler.paths import PACKAGE
 #: From the bottom up. A part imports only parts of earlier rows, and itself.
 LAYERS = (
     "runtime compiler.symbolic compiler.paths",
-    "compiler.plan",
+    "compiler.plan layer_files",
     "compiler.toolchain",
     "compiler.emit",
     "compiler.stages",

@@ -23,7 +23,7 @@ import typer.main
 import convgen
 import convgen.cli
 import convgen.torch
-from convgen.bench.layer_files import read_layers
+from convgen.layer_files.reader import read_layers
 
 FILES = Path(__file__).with_name("files")
 OPTIONS = {"stride": 2, "padding": "same", "transposed": True, "padding_mode": "reflect"}

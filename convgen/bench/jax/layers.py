@@ -14,10 +14,10 @@ from jax import Array, lax
 
 import convgen.jax
 from convgen.bench import checks, machine, passes
-from convgen.bench.layers import Layer
 from convgen.bench.results import Result, Settings
 from convgen.bench.timing import race
 from convgen.compiler.toolchain import host
+from convgen.layer_files.layer import Layer
 from convgen.runtime import relations
 
 _Function = Callable[..., Any]

@@ -129,11 +129,10 @@ def _unet3d(p: Weights, x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Model:
-    """A network with its batch, channels last, and the speed-up that the switch aims for."""
+    """A network with its batch, channels last."""
 
     network: Callable[[Weights, Array], Array]
     input: tuple[int, ...]
-    target: float
 
     def loss(self, weights: Weights, batch: Array) -> Array:
         """The cross entropy with fixed labels, one for each sample or voxel."""
@@ -144,8 +143,8 @@ class Model:
 
 
 MODELS = {
-    "resnet-18": Model(partial(_resnet, _basic_branch, (2, 2, 2, 2)), (8, 224, 224, 3), 2),
-    "resnet-50": Model(partial(_resnet, _bottleneck_branch, (3, 4, 6, 3)), (8, 224, 224, 3), 2),
-    "mobilenet-v2": Model(_mobilenet_v2, (8, 224, 224, 3), 5),
-    "unet3d": Model(_unet3d, (1, 48, 48, 48, 1), 4),
+    "resnet-18": Model(partial(_resnet, _basic_branch, (2, 2, 2, 2)), (8, 224, 224, 3)),
+    "resnet-50": Model(partial(_resnet, _bottleneck_branch, (3, 4, 6, 3)), (8, 224, 224, 3)),
+    "mobilenet-v2": Model(_mobilenet_v2, (8, 224, 224, 3)),
+    "unet3d": Model(_unet3d, (1, 48, 48, 48, 1)),
 }

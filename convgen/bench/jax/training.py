@@ -18,7 +18,6 @@ import convgen.jax
 from convgen.bench.jax.layers import compiled, on_cpu
 from convgen.bench.jax.networks import MODELS, Model, Weights
 from convgen.bench.machine import require_memory
-from convgen.bench.models import COMPARED_STEPS, Curves
 from convgen.bench.results import Settings
 from convgen.bench.timing import race
 
@@ -30,9 +29,13 @@ HEADING = (
 #: With longer steps, one ReLU that falls the other way parts a fresh MobileNet's loss curves.
 _LEARNING_RATE = 1e-4
 
+#: Training amplifies rounding, so only a curve's start can be compared, and only loosely.
+_COMPARED_STEPS = 6
+_LOSS_TOLERANCE = 0.1
+
 
 @dataclass(frozen=True)
-class Steps(Curves):
+class Steps:
     """One model's step. Each pair is with the switch on, and off.
 
     `busy_cores` is the processor's time over the clock's. `preemptions` counts the times that a
@@ -52,6 +55,18 @@ class Steps(Curves):
     def ratio(self) -> float:
         """How many times faster the switch makes a step."""
         return self.seconds_off / self.seconds_on
+
+    @property
+    def loss_gap(self) -> float:
+        """The largest distance between the two curves, over how far the loss moved."""
+        on, off = np.array(self.losses_on), np.array(self.losses_off)
+        with np.errstate(all="ignore"):
+            return float(np.abs(on - off).max() / np.ptp(off))
+
+    @property
+    def follows(self) -> bool:
+        """Whether the loss with the switch on follows the one with it off."""
+        return self.loss_gap <= _LOSS_TOLERANCE
 
     def row(self) -> Text:
         """The line under `HEADING`."""
@@ -123,8 +138,8 @@ def measure_steps(name: str, settings: Settings, batch_size: int | None) -> Step
         name,
         seconds_on,
         seconds_off,
-        tuple(sides[0].losses[:COMPARED_STEPS]),
-        tuple(sides[1].losses[:COMPARED_STEPS]),
+        tuple(sides[0].losses[:_COMPARED_STEPS]),
+        tuple(sides[1].losses[:_COMPARED_STEPS]),
         tuple(statistics.median(side.busy_cores) for side in sides),
         tuple(statistics.median(side.preemptions) for side in sides),
         len(convgen.jax.report().fallbacks),

@@ -4,32 +4,21 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Container
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from convgen.bench import foreign_keys
-from convgen.bench.foreign_keys import plain
-from convgen.bench.layers import BenchError, Layer, Shape, family_of
-
-STANDARD = Path(__file__).with_name("layers.json")
-
-#: Families that run only when they are asked for, each from the file of its name.
-OPTIONAL_FAMILIES = ("cliffs", "large", "small")
+from convgen.layer_files import foreign_keys
+from convgen.layer_files.foreign_keys import plain
+from convgen.layer_files.layer import Layer, family_of
+from convgen.runtime.arguments import Shape
 
 _KEYS = (*(field.name for field in fields(Layer)), "output_size")
 _EXAMPLE = '[{"input": [8, 64, 56, 56], "weight": [64, 64, 3, 3], "padding": 1}]'
 
 
-def our_layers(families: Container[str]) -> list[Layer]:
-    """The standard layers, and those of the optional families that are among `families`."""
-    optional = [STANDARD.with_stem(family) for family in OPTIONAL_FAMILIES if family in families]
-    return [layer for path in (STANDARD, *optional) for layer in read_layers(path)]
-
-
-def read_layers(path: Path = STANDARD) -> list[Layer]:
+def read_layers(path: Path) -> list[Layer]:
     """The layers of a file. Only `input` and `weight` have no default."""
     entries, beside = _read_json(path), {}
     if isinstance(entries, dict):
@@ -37,7 +26,7 @@ def read_layers(path: Path = STANDARD) -> list[Layer]:
             (entries.pop("layers"), entries) if "layers" in entries else ([entries], {})
         )
     if not isinstance(entries, list) or not entries:
-        raise BenchError(f"{path} must hold a list of layers, such as {_EXAMPLE}")
+        raise ValueError(f"{path} must hold a list of layers, such as {_EXAMPLE}")
     layers = []
     for number, entry in enumerate(entries, 1):
         try:
@@ -45,33 +34,30 @@ def read_layers(path: Path = STANDARD) -> list[Layer]:
             foreign_keys.check("", beside, layers[-1])
         except (TypeError, ValueError, RecursionError) as error:
             named = f" ({entry['name']})" if isinstance(entry, dict) and "name" in entry else ""
-            raise BenchError(f"{path}, layer {number}{named}: {error}") from None
+            raise ValueError(f"{path}, layer {number}{named}: {error}") from None
     return layers
 
 
 def _read_json(path: Path) -> Any:
     try:
-        return json.loads(_decode(path.read_bytes()), object_pairs_hook=_without_repeats)
+        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except OSError as error:
-        raise BenchError(f"cannot read {path}: {error.strerror}") from None
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"cannot read {path}: byte {error.start} is not valid {error.encoding.upper()}. "
+            "Save the file as UTF-8 or UTF-16"
+        ) from None
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         rest = error.doc[error.pos :].partition("\n")[0].strip()
         found = f"found {rest[:30]!r}" if rest else "the text ends there"
-        raise BenchError(
+        raise ValueError(
             f"{path} is not JSON at {where}: {error.msg}, but {found}. A file looks like "
             f"{_EXAMPLE}, with no comments and no comma after a last entry"
         ) from None
     except (ValueError, RecursionError) as error:
-        raise BenchError(f"cannot read {path}: {error}") from None
-
-
-def _decode(data: bytes) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        # Windows editors still save this, and only a layer's name can be affected.
-        return data.decode("cp1252")
+        raise ValueError(f"cannot read {path}: {error}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

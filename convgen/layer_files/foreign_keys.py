@@ -11,7 +11,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from convgen.bench.layers import Layer
+from convgen.layer_files.layer import Layer
 from convgen.runtime.layer import PADDING_NAMES
 
 #: Our key for what a foreign key is about, by the foreign key's words. The first match counts.
