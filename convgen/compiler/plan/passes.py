@@ -120,7 +120,11 @@ class Form:
 
 @dataclass(frozen=True)
 class Pass:
-    """One function to make. The last three fields say what its calls may ask for."""
+    """One function to make. `biased`, `accumulates` and `most_threads` say what calls may ask for.
+
+    With `wide_weight`, a CPU pass in a half type has its weight and bias, or their gradients, in
+    float32. A kernel may still round the weight to the half type before it multiplies.
+    """
 
     symbol: str
     form: Form
@@ -128,6 +132,7 @@ class Pass:
     biased: bool = False
     accumulates: bool = False
     most_threads: float = math.inf
+    wide_weight: bool = False
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ class Needs:
     guards: bool = True
     #: Padding modes other than zeros.
     borders: bool = True
+    #: Weights in float32 beside operands of a half type.
+    wide_weights: bool = False
     #: Listing the cache lines of the next task.
     lookahead: bool = True
     #: Packing bfloat16 in pairs.

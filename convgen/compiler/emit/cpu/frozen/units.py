@@ -42,7 +42,7 @@ def freeze(spec: Spec, passes: Sequence[Pass]) -> Frozen:
     for planner, program in zip(groups, planning.programs(list(groups)), strict=True):
         general, family, machine = planner
         asked = _questions(groups[planner], machine, _THREADS if spec.openmp else (1,))
-        plans = list(_distinct(planning.plans(program, asked)))
+        plans = [_widened(it, machine) for it in _distinct(planning.plans(program, asked))]
         files[f"src/{family}_{general.dims}d_{machine.name}.c"] = _unit(planner, plans)
         for plan in plans:
             by_symbol[plan.asked.owner.symbol].setdefault(machine.isa.name, []).append(plan)
@@ -108,6 +108,20 @@ def _distinct(plans: Iterable[Plan]) -> Iterator[Plan]:
             yield rising[-1]
 
 
+def _widened(plan: Plan, machine: Machine) -> Plan:
+    """The plan for a weight in float32, if its pass has one. Most kernels read that as it lies."""
+    owner = plan.asked.owner
+    if not (owner.wide_weight and machine.half):
+        return plan
+    reads_elements = any(it.schedule["paired"] or it.stem == "unpacked" for it in plan.steps)
+    narrows = reads_elements and owner.form.result in FAMILIES["data"]
+    copy = narrows * 64 * math.ceil(2 * owner.form.elements["w"] / 64)
+    steps = [replace(it, shared=it.shared + copy) for it in plan.steps]
+    return replace(
+        plan, value=plan.value | {"wide_weight": 1, "narrows": int(narrows)}, steps=steps
+    )
+
+
 def _workspace(by_isa: Iterable[Sequence[Plan]]) -> Workspace:
     lists = [list(it) for plans in by_isa for _, it in groupby(plans, lambda plan: plan.asked[:-1])]
     first = [step for plans in lists for step in plans[0].steps]
@@ -143,6 +157,7 @@ def _needs(plans: Sequence[Plan]) -> Needs:
         results={form.result for form in forms},
         guards=transforms,
         borders=any(plan.value["border"]["size"] for plan in plans),
+        wide_weights=any("wide_weight" in plan.value for plan in plans),
         lookahead=transforms or any(it.schedule["lines"] for it in usual),
         pairs=any(it.schedule["paired"] for it in steps),
         strided=any(
