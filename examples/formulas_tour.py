@@ -3,6 +3,8 @@
 python examples/formulas_tour.py
 """
 
+import sympy
+
 import convgen
 
 
@@ -38,7 +40,9 @@ def main() -> None:
     print("\n6. Double backward is made of the three ordinary passes.\n")
     double = convgen.formulas(1, grad="double")
     for name in ("double_input", "double_weight", "double_grad_output"):
-        print(f"   {name} = {double.steps[name][-1].formula.rhs}")
+        terms = sympy.Add.make_args(double[name])
+        arrays = (sorted(str(it.base) for it in term.atoms(sympy.Indexed)) for term in terms)
+        print(f"   {name} = {' + '.join(map(' * '.join, arrays))}")
 
 
 if __name__ == "__main__":

@@ -26,13 +26,18 @@ def formulas(
         _Text, typer.Option(metavar="FILE", help="Instead, an ONNX model's sizes and fields.")
     ] = None,
     transposed: Annotated[bool, typer.Option(help="Of a transposed layer.")] = False,
-    grad: Annotated[str, typer.Option(metavar="forward|input|weight|bias|double")] = "input",
-    format: Annotated[str, typer.Option(metavar="text|latex|markdown|json")] = "text",
+    grad: Annotated[
+        _Text, typer.Option(metavar="forward|input|weight|bias|double", help="input unless given.")
+    ] = None,
+    format: Annotated[str, typer.Option(metavar="text|latex|markdown|json|c")] = "text",
     input_size: Annotated[_Text, _per_axis_option("Such as 32, 32,24, 32x24 or (32, 24).")] = None,
     kernel_size: Annotated[_Text, _per_axis_option("Taps.")] = None,
     stride: Annotated[_Text, _per_axis_option("1 unless given.")] = None,
     padding: Annotated[
         _Text, typer.Option(help="Numbers, pairs such as [(2, 0), (1, 1)], or a name such as same.")
+    ] = None,
+    padding_mode: Annotated[
+        _Text, typer.Option(metavar="NAME", help="Show what a mode such as reflect reads.")
     ] = None,
     dilation: Annotated[_Text, _per_axis_option("1 unless given.")] = None,
     output_size: Annotated[_Text, _per_axis_option("Reached if transposed, else checked.")] = None,
@@ -47,23 +52,29 @@ def formulas(
         bool, typer.Option("--fft", help="Show the FFT's butterflies and their proof.")
     ] = False,
     radix: Annotated[int | None, typer.Option(help="Show this one butterfly.")] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Add all steps, padding modes and conditions.")
+    ] = False,
 ) -> None:
     """Show a pass's formulas with their steps, and evaluate them for given numbers."""
     if model is not None:
-        network.refuse_flags(dims=dims, transposed=transposed, grad=grad != "input", draw=draw)
+        network.refuse_flags(dims=dims, transposed=transposed, grad=grad, draw=draw)
         network.refuse_flags(kernel_size=kernel_size, stride=stride, dilation=dilation, axis=axis)
         network.refuse_flags(
             padding=padding, output_size=output_size, output_padding=output_padding
         )
         network.refuse_flags(winograd=winograd, tile=tile, fft=fft, radix=radix)
+        network.refuse_flags(padding_mode=padding_mode, all=everything)
         typer.echo(network.formulas(model, input_size, format.lower()))
         return
     if dims is None:
         raise ValueError("give --dims for one layer, or --model for a network")
     from convgen.inspection import evaluation, report, variant  # SymPy would slow other commands
+    from convgen.runtime import arguments
+    from convgen.runtime.layer import PADDING_MODES
 
     name = _padding_name(padding)
-    derived = variant.derive(dims, transposed, grad.lower(), name)
+    derived = variant.derive(dims, transposed, "input" if grad is None else grad.lower(), name)
     numbers = _numbers(
         dims,
         input_size=input_size,
@@ -82,7 +93,12 @@ def formulas(
     picture = report.picture(derived, values, axis or 0) if draw or axis is not None else None
     transforms = report.transforms(numbers.get("kernel_size", (3,)), tile) if winograd else ()
     butterflies = report.butterflies(radix) if fft else ()
-    whole = report.Report(derived, values, picture, transforms, butterflies)
+    mode = arguments.choice("--padding-mode", (padding_mode or "zeros").lower(), PADDING_MODES)
+    modes = [mode] * (mode != "zeros")
+    shows_pass = bool(grad or transposed or values or name or not (winograd or fft or modes))
+    whole = report.Report(
+        derived, values, picture, transforms, butterflies, modes, shows_pass, everything
+    )
     typer.echo(whole.written(format.lower()))
 
 

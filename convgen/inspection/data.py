@@ -17,10 +17,12 @@ from convgen.inspection.variant import Derived
 
 
 def variant(derived: Derived, values: calls.Values) -> dict[str, object]:
-    """All that the text format shows of a variant."""
+    """All that `--all` shows of a variant."""
     layer = (derived.dims, derived.transposed)
     results = {
-        result.name: _claim(derived.sums[result.name].rhs, result.meaning, result.steps)
+        result.name: _claim(
+            derived.sums[result.name].rhs, result.meaning, derived.steps[result.name]
+        )
         | {
             "element": notation.text(derived.sums[result.name].lhs),
             "calls": [asdict(call) for call in calls.calls(result, *layer)],

@@ -35,8 +35,7 @@ class Formulas(Mapping[str, sympy.Expr]):
     @property
     def steps(self) -> dict[str, tuple[Step, ...]]:
         """How each name was derived. A step has a `text` and a SymPy `formula`."""
-        results = {result.name: result.steps for result in self._derived.results}
-        return results | {relation.name: relation.steps for relation in self._derived.relations}
+        return self._derived.steps | {it.name: it.steps for it in self._derived.relations}
 
     @property
     def conditions(self) -> tuple[sympy.Basic, ...]:

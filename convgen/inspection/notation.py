@@ -7,7 +7,7 @@ import re
 import sympy
 from sympy.printing.latex import LatexPrinter
 
-from convgen.compiler.symbolic.printing import TextPrinter, reading_order
+from convgen.compiler.symbolic.printing import SumPrinter, TextPrinter, reading_order
 
 
 def text(formula: sympy.Basic) -> str:
@@ -15,8 +15,12 @@ def text(formula: sympy.Basic) -> str:
     return str(TextPrinter().doprint(formula))
 
 
-def text_lines(formula: sympy.Basic) -> list[str]:
-    """Like `text`, but sums and matrices are spread over lines."""
+def text_lines(formula: sympy.Basic, brief: bool = False) -> list[str]:
+    """Like `text`, but sums, matrices and cases take several lines; `brief` sums one each."""
+    if formula.is_Equality and formula.rhs.is_Piecewise:
+        *cases, (otherwise, _) = formula.rhs.args
+        rows = (f"if {' or '.join(map(text, sympy.Or.make_args(c)))}: {text(v)}" for v, c in cases)
+        return [f"{formula.lhs} =", *(f"  {row}" for row in rows), f"  otherwise: {otherwise}"]
     if formula.is_Equality and formula.rhs.is_Matrix:
         width = max(len(str(entry)) for entry in formula.rhs)
         rows = (" ".join(f"{entry!s:>{width}}" for entry in row) for row in formula.rhs.tolist())
@@ -25,7 +29,8 @@ def text_lines(formula: sympy.Basic) -> list[str]:
         return [text(formula)]
     lines = [f"{text(formula.lhs)} ="]
     for term in sorted(sympy.Add.make_args(formula.rhs), key=lambda t: (t.is_Indexed, str(t))):
-        first, *others = _sum_lines(term) if isinstance(term, sympy.Sum) else [text(term)]
+        is_spread = isinstance(term, sympy.Sum) and not brief
+        first, *others = _sum_lines(term) if is_spread else [SumPrinter(False).doprint(term)]
         lines += [
             f"  {'+' if len(lines) > 1 else ' '} {first}",
             *(f"    {line}" for line in others),
@@ -34,9 +39,8 @@ def text_lines(formula: sympy.Basic) -> list[str]:
 
 
 def _sum_lines(total: sympy.Sum) -> list[str]:
-    ranges = ", ".join(f"{index} < {last + 1}" for index, _, last in total.limits)
     first, *others = map(text, sympy.Mul.make_args(total.function))
-    return [f"sum over {ranges} of", f"  {first}", *(f"  * {factor}" for factor in others)]
+    return [SumPrinter().heading(total), f"  {first}", *(f"  * {factor}" for factor in others)]
 
 
 def latex(formula: sympy.Basic) -> str:

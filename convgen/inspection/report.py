@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 from convgen.compiler.symbolic.calls import Values
 from convgen.compiler.symbolic.fourier import MAX_RADIX, RADICES, Butterfly, butterfly
+from convgen.compiler.symbolic.modes import SOURCES
 from convgen.compiler.symbolic.winograd import POINTS, Transform, toom_cook
-from convgen.inspection import data, sections, writers
+from convgen.inspection import data, loops, sections, writers
 from convgen.inspection.drawing import draw_windows
 from convgen.inspection.variant import Derived
+from convgen.runtime import arguments
 
 _WRITERS = {"text": writers.text, "latex": writers.latex, "markdown": writers.markdown}
 _DRAWN = ("input_size", "output_size", "kernel_size", "stride", "dilation")
@@ -30,17 +32,27 @@ class Picture:
 
 @dataclass(frozen=True)
 class Report:
-    """A variant, with whatever else was asked for."""
+    """What was asked of a variant. JSON always holds all of the variant itself."""
 
     derived: Derived
     values: Values
     picture: Picture | None = None
     transforms: Sequence[Transform] = ()
     butterflies: Sequence[Butterfly] = ()
+    modes: Sequence[str] = ()
+    shows_pass: bool = True
+    everything: bool = False
 
     def written(self, format: str) -> str:
-        """As `"text"`, `"latex"`, `"markdown"` or `"json"`."""
-        return written(format, self._blocks, self._data)
+        """As `"text"`, `"latex"`, `"markdown"`, `"json"` or `"c"`."""
+        if arguments.choice("--format", format, (*_WRITERS, "json", "c")) != "c":
+            return written(format, self._blocks, self._data)
+        if self.picture or self.transforms or self.butterflies or self.modes or self.everything:
+            raise ValueError(
+                "--format c prints the direct sum, padded with zeros, and nothing else: leave out "
+                "--draw, --winograd, --fft, --padding-mode and --all"
+            )
+        return loops.functions(self.derived, self.values)
 
     def _blocks(self) -> Iterator[sections.Block]:
         """What was asked for comes first, and then how it follows."""
@@ -52,7 +64,12 @@ class Report:
             yield from sections.winograd(transform)
         for fly in self.butterflies:
             yield from sections.fft(fly)
-        yield from sections.variant(self.derived, self.values)
+        if self.shows_pass or self.everything:
+            yield from sections.variant(self.derived, self.values, self.everything)
+        if modes := self.modes or (SOURCES if self.everything else ()):
+            yield from sections.padding_modes(modes, self.derived.transposed)
+        if self.everything:
+            yield from sections.conditions(self.derived)
 
     def _data(self) -> dict[str, object]:
         whole = data.variant(self.derived, self.values) | {"values": self.values}

@@ -41,42 +41,40 @@ class Verbatim:
 #: A `str` is a paragraph.
 Block = Heading | Claim | Verbatim | str
 
-_PASSES = {"forward": "forward pass", "double": "double backward"}
 
-
-def variant(derived: Derived, values: calls.Values) -> Iterator[Block]:
-    """The sums, the equivalent calls, the relations, the padding modes and the conditions."""
-    layer = f"{'transposed ' * derived.transposed}convolution in {derived.dims}-D"
-    yield Heading(f"The {_PASSES.get(derived.grad, f'{derived.grad} gradient')} of a {layer}")
+def variant(derived: Derived, values: calls.Values, every_step: bool) -> Iterator[Block]:
+    """The sums with their steps, the equivalent calls, and the relations of an axis."""
+    yield Heading(derived.title)
     near, far = ("output", "input") if derived.transposed else ("input", "output")
     yield Claim(RELATION, f"On each axis, tap k joins position o of the {far} to i of the {near}.")
-    yield from _sums(derived, near, far)
+    yield f"{derived.legend} A term is zero where an index is a fraction or out of range."
+    for result in derived.results:
+        yield Claim(derived.sums[result.name], result.meaning, derived.steps[result.name])
     yield from _calls(derived, values)
     yield Heading("On each axis")
-    yield from map(_relation, derived.relations)
+    for relation in derived.relations:
+        yield _relation(relation, every_step or relation.name == "output_size")
+
+
+def padding_modes(names: Iterable[str], transposed: bool) -> Iterator[Block]:
+    """Which position each of these modes reads."""
     yield Heading("Padding modes")
-    yield f"Outside the {near}, of length size, a mode other than zeros replaces i by its source."
-    yield from map(_relation, modes.SOURCES.values())
+    side = "output" if transposed else "input"
+    yield f"Outside the {side}, of length size, a mode other than zeros replaces i by its source."
+    yield from (_relation(modes.SOURCES[name], True) for name in names)
+
+
+def conditions(derived: Derived) -> Iterator[Block]:
+    """When the layer exists."""
     yield Heading("When it is valid")
     yield "Sizes, strides and dilations are at least 1, paddings at least 0, and on each axis:"
     for condition in derived.conditions:
         yield Claim(condition.formula, condition.text)
 
 
-def _relation(relation: Derivation) -> Claim:
+def _relation(relation: Derivation, with_steps: bool) -> Claim:
     claim = equation(sympy.Symbol(relation.name), relation.expression)
-    return Claim(claim, relation.meaning, relation.steps)
-
-
-def _sums(derived: Derived, near: str, far: str) -> Iterator[Block]:
-    yield Heading("The sums" if len(derived.results) > 1 else "The sum")
-    yield (
-        f"n < N counts the batch, and q the groups. Within a group, c < C counts the {near}'s "
-        f"channels and m < M the {far}'s. A term is zero where an index is a fraction or out of "
-        "range."
-    )
-    for result in derived.results:
-        yield Claim(derived.sums[result.name], result.meaning, result.steps)
+    return Claim(claim, relation.meaning, relation.steps if with_steps else ())
 
 
 def _calls(derived: Derived, values: calls.Values) -> Iterator[Block]:

@@ -35,6 +35,27 @@ class Derived:
         return {r.name: form.spell_out(r, self.dims, self.transposed) for r in self.results}
 
     @cached_property
+    def steps(self) -> dict[str, tuple[Step, ...]]:
+        """How each result was derived."""
+        return {result.name: form.derivation(result, self.transposed) for result in self.results}
+
+    @property
+    def title(self) -> str:
+        """Such as "The input gradient of a convolution in 2-D"."""
+        passes = {"forward": "forward pass", "double": "double backward"}
+        layer = f"{'transposed ' * self.transposed}convolution in {self.dims}-D"
+        return f"The {passes.get(self.grad, f'{self.grad} gradient')} of a {layer}"
+
+    @property
+    def legend(self) -> str:
+        """What the indices that are not positions stand for."""
+        near, far = ("output", "input") if self.transposed else ("input", "output")
+        return (
+            f"n < N counts the batch, and q < Q the groups. Within a group, c < C counts the "
+            f"{near}'s channels and m < M the {far}'s."
+        )
+
+    @cached_property
     def relations(self) -> tuple[Derivation, ...]:
         """What holds on each axis."""
         roles = {term.role for result in self.results for term in result.terms}

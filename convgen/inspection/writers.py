@@ -27,7 +27,7 @@ def _text(block: Block) -> list[str]:
     lines = [*notation.text_lines(block.formula), *_indented(block.meaning, "    ")]
     for number, step in enumerate(block.steps, 1):
         lines += _indented(step.text, f"    {number}. ")
-        lines.append(f"         {notation.text(step.formula)}")
+        lines += [f"         {line}" for line in notation.text_lines(step.formula, brief=True)]
     return lines
 
 

@@ -117,6 +117,8 @@ def interpret(expression, arrays, numbers):
         index = tuple(entry.xreplace(numbers) for entry in expression.indices)
         inside = all(i.is_Integer and 0 <= i < n for i, n in zip(index, array.shape, strict=True))
         return array[tuple(map(int, index))] if inside else 0.0
+    if isinstance(expression, sympy.KroneckerDelta):
+        return float(expression.xreplace(numbers))
     parts = [interpret(part, arrays, numbers) for part in expression.args]
     return {sympy.Add: np.sum, sympy.Mul: np.prod}[expression.func](parts)
 
@@ -132,7 +134,13 @@ def test_each_sum_gives_what_autograd_gives(dims, transposed):
         for name, row in values.items():
             numbers |= {name: row[0]} | {f"{name}_{axis}": row[axis] for axis in range(dims)}
         for grad in GRADS:
-            for name, spelled in variant.derive(dims, transposed, grad).sums.items():
+            derived = variant.derive(dims, transposed, grad)
+            # The steps, which are for one axis, can be read literally too.
+            steps = [(n, it.formula) for n, own in derived.steps.items() for it in own if dims == 1]
+            for name, spelled in [
+                *derived.sums.items(),
+                *(s for s in steps if s[1].lhs.is_Indexed),
+            ]:
                 result = split_groups(name, expected[name])
                 for index in random.integers(0, result.shape, (3, result.ndim)):
                     known = numbers | dict(zip(map(str, spelled.lhs.indices), index, strict=True))

@@ -85,6 +85,14 @@ def test_text_shows_the_steps_the_call_and_the_picture():
         assert part in text
 
 
+def test_only_what_was_asked_for_is_shown():
+    assert len(shown("--dims 2 --transposed --input-size 16 --kernel-size 3").splitlines()) < 80
+    assert "_source" not in shown("--dims 1")
+    assert "grad_input" not in shown("--dims 1 --winograd")
+    mode = shown("--dims 1 --padding-mode Replicate")
+    assert "if i > size - 1: size - 1" in mode and "reflect" not in mode
+
+
 def test_a_padding_name_needs_no_numbers():
     assert "same_padding = Max(0," in shown("--dims 1 --padding same")
 
@@ -145,6 +153,8 @@ SIZES = "--input-size 8 --kernel-size 3"
         ("--dims 7", "dims"),
         ("--dims 2 --grad both", "grad"),
         ("--dims 2 --format yaml", "format"),
+        ("--dims 2 --format c --fft", "--fft"),
+        ("--dims 2 --padding-mode wrap", "circular"),
         ("--dims 2 --input-size 8", "--kernel-size"),
         ("--dims 2 --stride 2", "--input-size"),
         ("--dims 2 --draw", "--input-size"),
@@ -184,7 +194,7 @@ def test_the_tour_runs(capsys):
 
 
 def test_the_padding_modes_are_shown_and_are_numpy_s():
-    assert "symmetric_source" in shown("--dims 1")
+    assert "symmetric_source" in shown("--dims 1 --all")
     modes = json.loads(shown("--dims 1 --format json"))["padding_modes"]
     assert modes.keys() == NUMPY_MODES.keys()
     for mode, claim in modes.items():

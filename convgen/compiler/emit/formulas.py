@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 
 import sympy
 
 from convgen.compiler.plan.passes import Form
 from convgen.compiler.symbolic import axis, form
-from convgen.compiler.symbolic.printing import TextPrinter
+from convgen.compiler.symbolic.printing import SumPrinter
 
 _GRADS = {"g": ("forward", "input"), "x": ("input", "forward"), "w": ("weight",) * 2}
 _ORDERS = ("channels-first", "channels-last")
-
-
-class _Printer(TextPrinter):
-    def _print_Sum(self, total: sympy.Sum) -> str:
-        limits = ", ".join(f"{index} < {last + 1}" for index, _, last in total.limits)
-        return f"sum over {limits} of {self._print(total.function)}"
-
-    def _print_Mul(self, product: sympy.Mul) -> str:
-        if product.has(sympy.Indexed):
-            return " * ".join(map(self._print, product.args))
-        return str(super()._print_Mul(product))
 
 
 @cache
@@ -33,11 +23,11 @@ def describe(f: Form, biased: bool = False) -> list[str]:
     >>> print(describe(Form("g", 1, 1, 3, 8, (Axis(9, 4, 3, 2),)))[-2])
     output[n, q, m, o] = sum over c < 3, k < 3 of input[n, q, c, k + 2*o] * weight[q, m, c, k]
     """
-    dims, show = len(f.axes), _Printer().doprint
+    dims, show = len(f.axes), SumPrinter().doprint
     grad = "bias" if f.result == "bias" else _GRADS[f.result][f.transposed]
     (result,) = form.results(grad, f.transposed)
     terms = [it for it in result.terms if biased or "bias" not in it.operands]
-    result = form.Result(result.name, result.meaning, tuple(terms), result.steps)
+    result = replace(result, terms=tuple(terms))
     numbers = {"N": f.batch, "Q": f.groups, "C": f.x_channels, "M": f.g_channels}
     near, far = ("output", "input") if f.transposed else ("input", "output")
     relations = []

@@ -30,3 +30,27 @@ class TextPrinter(StrPrinter):  # type: ignore[misc]
 
     def _print_Equality(self, expr: sympy.Eq) -> str:
         return f"{self._print(expr.lhs)} = {self._print(expr.rhs)}"
+
+
+class SumPrinter(TextPrinter):
+    """Sums of array elements in words. Without `ranges`, their indices are only named."""
+
+    def __init__(self, ranges: bool = True) -> None:
+        super().__init__()
+        self._ranges = ranges
+
+    def heading(self, total: sympy.Sum) -> str:
+        """Such as `sum over c < C of`."""
+        limits = (f"{index}{f' < {last + 1}' * self._ranges}" for index, _, last in total.limits)
+        return f"sum over {', '.join(limits)} of"
+
+    def _print_Sum(self, total: sympy.Sum) -> str:
+        return f"{self.heading(total)} {self._print(total.function)}"
+
+    def _print_Mul(self, product: sympy.Mul) -> str:
+        if product.has(sympy.Indexed):
+            return " * ".join(map(self._print, product.args))
+        return str(super()._print_Mul(product))
+
+    def _print_KroneckerDelta(self, delta: sympy.KroneckerDelta) -> str:
+        return f"delta({self.stringify(delta.args, ', ')})"
