@@ -19,7 +19,7 @@ from convgen.cli import network
 from convgen.cli.values import choices, per_axis, words
 from convgen.compiler.plan.isa import ISAS, PORTABLE
 from convgen.compiler.plan.spec import ALL_VARIANTS, GRADS, MAX_TRANSFORM_DIMS, Spec, Variant
-from convgen.compiler.toolchain import cc, gpus, host
+from convgen.compiler.toolchain import gpus
 from convgen.runtime.names import DTYPE_SUFFIXES, MAX_TAPS, REAL_DTYPES
 
 if TYPE_CHECKING:
@@ -119,11 +119,24 @@ def build(
     if model is not None:
         network.refuse_flags(dims=dims, layers=layers, order=order, grad=grad, dilation=dilation)
         network.refuse_flags(transposed=transposed, kernel_size=kernel_size, stride=stride)
-        network.check_choices(target, choices(dtype, _DTYPES, "--dtype"), algorithm)
-        dims, name = 1, _name_of(model, "model") if name is None else name
-    elif input_shape or train or input_grad or threads:
+        network.refuse_flags(arch=arch or None, emulate=emulate, tf32=tf32)
+        network.check_dtypes(choices(dtype, _DTYPES, "--dtype"))
+        from convgen.network.module.build import Options
+        from convgen.network.module.build import build as build_network
+
+        name = _name_of(model, "model") if name is None else name
+        isas = choices(isa, ISAS, "--isa")
+        options = Options(name, out, target, isas, algorithm, threads, not no_openmp, source_only)
+        with _reported(options.folder, "Network", source_only):
+            program = network.compiled(model, input_shape, train, input_grad)
+            lines: list[str] = []
+            with _progress(name) as progress:
+                build_network(program, options, progress=progress, report=lines.append)
+            typer.echo("\n".join([*lines, ""]))
+        return
+    if input_shape or train or input_grad or threads:
         raise ValueError("--input-shape, --train, --input-grad and --threads need --model")
-    elif layers is not None:
+    if layers is not None:
         geometry = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
         known = _known_layers(layers, order, dtype, dims=dims, transposed=transposed, **geometry)
         dims = max(layer.problem.dims for layer in known)
@@ -152,7 +165,7 @@ def build(
         stride=None if stride is None else per_axis(stride, dims, "--stride"),
         dilation=None if dilation is None else per_axis(dilation, dims, "--dilation"),
         algorithm=algorithm,
-        isas=_isas(isa, source_only) if on_cpu else (),
+        isas=modules.isas(choices(isa, ISAS, "--isa"), source_only) if on_cpu else (),
         archs=() if on_cpu else _archs(arch),
         openmp=on_cpu and not no_openmp,
         emulate=emulate,
@@ -164,20 +177,10 @@ def build(
         raise ValueError("--algorithm fft needs vectors, which --isa portable does not have")
     folder = modules.destination(spec.name, Path(os.path.expanduser(out)))
 
-    start = time.monotonic()
-    program = None if model is None else network.compiled(model, input_shape, train, input_grad)
-    with warnings.catch_warnings(record=True) as caught, _progress(spec.name) as progress:
-        make = partial(modules.build_layers, spec, known) if known else partial(modules.build, spec)
-        if program:
-            account = network.build(program, spec, folder, threads, source_only, progress)
-        else:
-            make(folder.parent, source_only=source_only, progress=progress)
-    if program:
-        typer.echo(account)
-    for warning in caught:
-        typer.echo(f"Warning: {warning.message}", err=True)
-    names = "Network" if program else "layers" if known else "Conv, grad"
-    _report(folder, names, source_only, time.monotonic() - start)
+    make = partial(modules.build_layers, spec, known) if known else partial(modules.build, spec)
+    names = "layers" if known else "Conv, grad"
+    with _reported(folder, names, source_only), _progress(spec.name) as progress:
+        make(folder.parent, source_only=source_only, progress=progress)
 
 
 def _known_layers(
@@ -234,23 +237,6 @@ def _kernel_size(text: str, dims: int) -> tuple[int, ...]:
     return sizes
 
 
-def _isas(texts: list[str] | None, source_only: bool) -> tuple[str, ...]:
-    names = choices(texts, ISAS, "--isa")
-    wanted = {ISAS[name].architecture for name in names} - {PORTABLE.architecture}
-    if len(wanted) > 1:
-        raise ValueError(f"--isa mixes architectures ({', '.join(names)}); build a module for each")
-    if source_only:
-        return names or tuple(isa.name for isa in host.isas_of(host.architecture()))
-    compiler = cc.find()
-    architecture = cc.architecture(compiler)
-    if wanted - {architecture}:
-        raise ValueError(
-            f"--isa {names[0]} is for {wanted.pop()}, but {compiler[0]} builds for {architecture}; "
-            "set CC to a cross-compiler, or use --source-only"
-        )
-    return names or tuple(isa.name for isa in host.isas_of(architecture))
-
-
 def _archs(texts: list[str] | None) -> tuple[str, ...]:
     from convgen.compiler.toolchain import nvcc
 
@@ -285,7 +271,15 @@ def _progress(name: str) -> Iterator[Progress]:
         yield lambda done, total, _: bar.update(task, completed=done, total=total)
 
 
-def _report(folder: Path, names: str, source_only: bool, seconds: float) -> None:
+@contextmanager
+def _reported(folder: Path, names: str, source_only: bool) -> Iterator[None]:
+    """After a build, its warnings and how to use the module."""
+    start = time.monotonic()
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for warning in caught:
+        typer.echo(f"Warning: {warning.message}", err=True)
+    seconds = time.monotonic() - start
     shown = shlex.quote(typer.format_filename(folder))
     if source_only:
         typer.echo(f"Wrote the sources. Compile them with\n\n    make -C {shown}\n")

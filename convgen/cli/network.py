@@ -13,8 +13,6 @@ import typer
 from convgen.cli.values import per_axis, shape
 
 if TYPE_CHECKING:
-    from convgen.compiler.plan.spec import Spec
-    from convgen.compiler.toolchain.builder import Progress
     from convgen.network.frontends.onnx.model import Model
     from convgen.network.ir.network import Network
 
@@ -41,15 +39,10 @@ def refuse_flags(**flags: object) -> None:
         raise ValueError(f"--model does not go with {spelled}; leave that out")
 
 
-def check_choices(target: str, dtypes: Sequence[str], algorithm: str) -> None:
-    """Raise a `ValueError` about what a network's module cannot be built with."""
-    for flag, given, allowed in (
-        ("--target", [target], ["cpu"]),
-        ("--dtype", dtypes, ["float32"]),
-        ("--algorithm", [algorithm], ["auto", "direct"]),
-    ):
-        for value in set(given) - set(allowed):
-            raise ValueError(f"{flag} is {value!r}, but --model takes {' or '.join(allowed)}")
+def check_dtypes(dtypes: Sequence[str]) -> None:
+    """Raise a `ValueError` about a type that a network cannot compute in."""
+    for value in set(dtypes) - {"float32"}:
+        raise ValueError(f"--dtype is {value!r}, but --model takes float32")
 
 
 def compiled(
@@ -66,25 +59,6 @@ def compiled(
     for warning in program.warnings:
         typer.echo(f"Warning: {warning}", err=True)
     return program
-
-
-def build(
-    program: Network,
-    spec: Spec,
-    folder: Path,
-    threads: int | None,
-    source_only: bool,
-    progress: Progress,
-) -> str:
-    """Generate the module, and return the report."""
-    from convgen.network.module import build as module
-    from convgen.network.module import report
-
-    made = module.build(
-        program, spec, folder.parent, threads=threads, source_only=source_only, progress=progress
-    )
-    binary = None if source_only else folder / spec.library
-    return "\n".join([*report.report(made, binary), ""])
 
 
 def formulas(path: str, input_size: str | None, format: str) -> str:

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING
 
 from convgen.compiler import stages
 from convgen.compiler.emit import manifest
+from convgen.compiler.plan.isa import ISAS, PORTABLE
 from convgen.compiler.plan.spec import Spec
-from convgen.compiler.toolchain import builder, cc
+from convgen.compiler.toolchain import builder, cc, host
 from convgen.compiler.toolchain.tools import OBJECT_FOLDER
 
 if TYPE_CHECKING:
@@ -128,6 +129,23 @@ def destination(name: str, out: Path) -> Path:
             "move it away, or choose another --name or --out"
         )
     return folder
+
+
+def isas(names: Sequence[str], source_only: bool) -> tuple[str, ...]:
+    """The instruction sets to build for: `names`, or without any all that the compiler has."""
+    wanted = {ISAS[name].architecture for name in names} - {PORTABLE.architecture}
+    if len(wanted) > 1:
+        raise ValueError(f"--isa mixes architectures ({', '.join(names)}); build a module for each")
+    if source_only:
+        return tuple(names or (isa.name for isa in host.isas_of(host.architecture())))
+    compiler = cc.find()
+    architecture = cc.architecture(compiler)
+    if wanted - {architecture}:
+        raise ValueError(
+            f"--isa {names[0]} is for {wanted.pop()}, but {compiler[0]} builds for {architecture}; "
+            "set CC to a cross-compiler, or use --source-only"
+        )
+    return tuple(names or (isa.name for isa in host.isas_of(architecture)))
 
 
 def objection(name: str) -> str | None:

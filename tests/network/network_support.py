@@ -11,7 +11,6 @@ import onnx
 import torch
 from torch import nn
 
-from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import host
 from convgen.network.frontends.onnx import inputs, lowering, model
 from convgen.network.module import build as module
@@ -55,9 +54,8 @@ def imported(folder):
 
 def build(path, shapes=(), train=(), input_grad=True, isa=None):
     """The class `Network` of a module that is built beside the file."""
-    spec = Spec(f"net{next(_numbers)}", 0, isas=(isa or host.best_isa().name,))
-    module.build(program(path, shapes, train, input_grad), spec, path.parent)
-    return imported(path.parent / spec.name).Network
+    options = module.Options(f"net{next(_numbers)}", path.parent, isa=isa or host.best_isa().name)
+    return imported(module.build(program(path, shapes, train, input_grad), options)).Network
 
 
 class Together(nn.ModuleList):

@@ -140,6 +140,7 @@ class Builder:
     lengths: dict[int, int] = field(default_factory=dict)
     joined: dict[tuple[Value, int], list[Value]] = field(default_factory=dict)
     draws: int = 0
+    probabilities: set[Tensor] = field(default_factory=set)  # the results of softmax
 
     def cut(self) -> list[Operation]:
         """The operations since the last cut."""

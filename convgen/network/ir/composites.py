@@ -50,4 +50,6 @@ def softmax(builder: Builder, source: Value, axis: int, *, log: bool = False) ->
     total = builder.reduce("sum", [axis], x=odds)
     if log:
         return builder.apply(x - y, x=shifted, y=builder.apply(sympy.log(x), x=total))
-    return builder.apply(x / y, x=odds, y=total)
+    result = builder.apply(x / y, x=odds, y=total)
+    builder.probabilities.add(result.tensor)
+    return result

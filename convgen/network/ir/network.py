@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from convgen.network.ir import access
 from convgen.network.ir.builder import Builder, Constants, Value, checked_size
 from convgen.network.ir.graph import Graph
-from convgen.network.ir.operations import Operation
+from convgen.network.ir.operations import MapReduce, Operation, writers
 from convgen.network.ir.tensors import FLOATS, DType, Home, Tensor
 
 #: Each weight starts a cache line, which holds this many.
@@ -24,12 +24,23 @@ _MANY_CHANNELS = 8
 
 @dataclass(frozen=True)
 class Named:
-    """An input, an output or a weight. `role` is one of the C header's."""
+    """An input, an output or a weight. `role` is one of the C header's.
+
+    An output is `softmax` if it holds the probabilities that a softmax made.
+    """
 
     name: str
     shape: tuple[int, ...]
     tensor: Tensor
     role: str
+    softmax: bool = False
+
+
+class Released(NamedTuple):
+    """The identity that convgen 0.1 gave the same network, and the weights that its files hold."""
+
+    identity: int
+    names: Collection[str]
 
 
 @dataclass(frozen=True)
@@ -42,9 +53,15 @@ class State:
     trained_size: int
     network_hash: int
     trained_hash: int
+    released: Released | None = None
 
     @staticmethod
-    def of(arrays: Mapping[str, NDArray[Any]], roles: Mapping[str, str], identity: int) -> State:
+    def of(
+        arrays: Mapping[str, NDArray[Any]],
+        roles: Mapping[str, str],
+        identity: int,
+        released: Released | None = None,
+    ) -> State:
         """`roles` says which `arrays` are `"trained"`, `"frozen"` or a `"statistic"`."""
         weights, size, trained_size = {}, 0, 0
         for name in sorted(
@@ -56,7 +73,7 @@ class State:
             trained_size = size if roles[name] == "trained" else trained_size
         ordered = tuple(weights[name] for name in arrays if name in weights)
         trained = [name for name in roles if roles[name] == "trained"]
-        return State(ordered, arrays, size, trained_size, identity, digest(trained))
+        return State(ordered, arrays, size, trained_size, identity, digest(trained), released)
 
     @property
     def gradients(self) -> dict[Tensor, Tensor]:
@@ -125,7 +142,7 @@ class Ports:
     def graph(self, outputs: Sequence[tuple[str, Value]], state: State, input_grad: bool) -> Graph:
         """What the builder holds, with these named outputs."""
         builder, compute = self.builder, self.builder.cut()
-        count = len(self.inputs)
+        count, written = len(self.inputs), writers(compute)
 
         def argument(like: Tensor) -> Tensor:
             nonlocal count
@@ -133,7 +150,9 @@ class Ports:
             return Tensor(like.size, like.batched, Home("arguments", count - 1))
 
         for name, value in outputs:
-            self.outputs.append(_port(name, value.shape, target := argument(value.tensor)))
+            port = _port(name, value.shape, target := argument(value.tensor))
+            softmax = _origins(value.tensor, written) <= builder.probabilities
+            self.outputs.append(replace(port, softmax=softmax))
             builder.copy(value, target, range(value.ndim))
             builder.need_samples_apart(target, value.shape[0] if value.ndim else 1)
         for tensor, value in builder.updates.items():
@@ -147,3 +166,24 @@ class Ports:
 
 def _port(name: str, shape: Sequence[int], tensor: Tensor) -> Named:
     return Named(name, tuple(shape), tensor, "batched" if tensor.batched else "unbatched")
+
+
+def _origins(tensor: Tensor, written: Mapping[Tensor, Sequence[Operation]]) -> set[Tensor]:
+    """The tensors that its numbers were computed in, before they were copied, cut or joined."""
+    origins, seen, waiting = set(), {tensor}, [tensor]
+    while waiting:
+        steps = written.get(current := waiting.pop(), ())
+        if steps and all(map(is_copy, steps)):
+            sources = {step.reads[0] for step in steps} - seen
+            seen |= sources
+            waiting += sources
+        else:
+            origins.add(current)
+    return origins
+
+
+def is_copy(operation: Operation) -> bool:
+    """Whether it stores elements of its one operand, perhaps in another order or type."""
+    if not isinstance(operation, MapReduce) or operation.kind != "store":
+        return False
+    return bool(operation.formula.is_Symbol) and len(operation.reads) == 1

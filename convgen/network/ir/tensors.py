@@ -22,6 +22,7 @@ Space = Literal["values", "gradients", "moments", "constants", "settings", "argu
 SETTINGS = (
     *("samples", "accumulate"),
     *("rate", "decay", "keep1", "keep2", "take1", "take2", "gain", "epsilon"),
+    *("clip", "squares"),
 )
 
 

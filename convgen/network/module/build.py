@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +13,14 @@ from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import cc, host
 from convgen.compiler.toolchain.builder import Progress
 from convgen.network.ir.network import Network
+from convgen.network.module.options import Options
+from convgen.network.module.report import report as report_lines
 from convgen.network.module.runtime import INITIAL
-from convgen.network.module.sources import Compiled, compiled
+from convgen.network.module.sources import compiled
 from convgen.network.module.state import initial_file
 from convgen.network.stages import Observer
+
+__all__ = ["Options", "build"]
 
 #: Unless told otherwise, a module can use this machine's cores, and at least this many.
 _LEAST_THREADS = 8
@@ -23,15 +28,14 @@ _LEAST_THREADS = 8
 
 def build(
     program: Network,
-    spec: Spec,
-    out: Path,
+    options: Options,
     *,
-    threads: int | None = None,
-    source_only: bool = False,
     progress: Progress | None = None,
     observe: Observer | None = None,
-) -> Compiled:
-    """Generate the module `out/<spec.name>`."""
+    report: Callable[[str], object] | None = None,
+) -> Path:
+    """Generate a network's module, and return its folder. `report` is told each line of one."""
+    spec, source_only, threads = options.spec, options.source_only, options.threads
     if spec.openmp and not source_only and not cc.has_openmp(cc.find()):
         stages.warn_serial()
         spec = replace(spec, openmp=False)
@@ -51,8 +55,12 @@ def build(
     )
     data = {INITIAL: initial_file(program.state)}
     module = stages.Rendered(spec, whole)
-    modules.install(module, out, source_only=source_only, progress=progress, data=data)
-    return made
+    out = options.folder.parent
+    folder = modules.install(module, out, source_only=source_only, progress=progress, data=data)
+    if report:
+        for line in report_lines(made, None if source_only else folder / spec.library):
+            report(line)
+    return folder
 
 
 def _command(program: Network, spec: Spec, threads: int) -> str:

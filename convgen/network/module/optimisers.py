@@ -9,7 +9,7 @@ from convgen.network.ir.loops import Loop, Statement, Term
 from convgen.network.ir.tensors import SETTINGS, Home, Tensor, Use, setting
 
 value, gradient, first, second = sympy.symbols("value gradient first second", real=True)
-rate, decay, keep1, keep2, take1, take2, gain, epsilon = sympy.symbols(SETTINGS[2:], real=True)
+rate, decay, keep1, keep2, take1, take2, gain, epsilon = sympy.symbols(SETTINGS[2:10], real=True)
 
 #: Assignments, in turn. `entry.c` works the settings out, AdamW's bias corrections included.
 _RULES = {
