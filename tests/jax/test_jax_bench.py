@@ -58,7 +58,6 @@ def test_each_layer_is_checked_and_raced_in_both_orders(bench, option):
 def test_a_model_trains_alike_on_both_sides(bench, small_model):
     (run,) = results(bench("--models", "--layer=small", "--json"))
     assert run["follows"] and not run["fallbacks"] and run["losses_on"][-1] < run["losses_on"][0]
-    assert min(run["busy_cores"]) > 0 and len(run["preemptions"]) == 2
 
 
 @pytest.mark.parametrize("options", ["layers.json --order=last", "--models --layer=small"])

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import resource
-import statistics
-import time
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,10 +18,7 @@ from convgen.bench.machine import require_memory
 from convgen.bench.results import Settings
 from convgen.bench.timing import race
 
-HEADING = (
-    "model           on, ms   off, ms  speed-up  busy cores, on/off  preempted, on/off"
-    "  loss, first to last  curves differ"
-)
+HEADING = "model           on, ms   off, ms  speed-up  loss, first to last  curves differ"
 
 #: With longer steps, one ReLU that falls the other way parts a fresh MobileNet's loss curves.
 _LEARNING_RATE = 1e-4
@@ -36,19 +30,13 @@ _LOSS_TOLERANCE = 0.1
 
 @dataclass(frozen=True)
 class Steps:
-    """One model's step. Each pair is with the switch on, and off.
-
-    `busy_cores` is the processor's time over the clock's. `preemptions` counts the times that a
-    thread had to give its core to another, which is what two pools of threads would do.
-    """
+    """One model's step and its first losses, with the switch on and off."""
 
     model: str
     seconds_on: float
     seconds_off: float
     losses_on: tuple[float, ...]
     losses_off: tuple[float, ...]
-    busy_cores: tuple[float, ...]
-    preemptions: tuple[float, ...]
     fallbacks: int
 
     @property
@@ -70,11 +58,9 @@ class Steps:
 
     def row(self) -> Text:
         """The line under `HEADING`."""
-        busy = "{:.2f}/{:.2f}".format(*self.busy_cores)
-        preempted = "{:.0f}/{:.0f}".format(*self.preemptions)
         line = (
             f"{self.model:12}  {self.seconds_on * 1e3:8.1f}  {self.seconds_off * 1e3:8.1f}"
-            f"  {self.ratio:7.2f}x  {busy:>18}  {preempted:>17}"
+            f"  {self.ratio:7.2f}x"
             f"  {self.losses_on[0]:8.4f} to {self.losses_on[-1]:7.4f}  {self.loss_gap:13.0e}"
         )
         if self.fallbacks:
@@ -94,19 +80,10 @@ class _Trainer:
         self._parameters, self._batch = parameters, batch
         self._step = compiled(step, (parameters, batch), side)
         self.losses: list[float] = []
-        self.busy_cores: list[float] = []
-        self.preemptions: list[int] = []
 
     def __call__(self) -> None:
-        preempted, worked, began = _preemptions(), time.process_time(), time.perf_counter()
         self._parameters, loss = self._step(self._parameters, self._batch)
-        self.busy_cores.append((time.process_time() - worked) / (time.perf_counter() - began))
-        self.preemptions.append(_preemptions() - preempted)
         self.losses.append(float(loss))
-
-
-def _preemptions() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
 
 
 def _input(name: str, dtype: str, batch_size: int | None) -> jax.ShapeDtypeStruct:
@@ -140,7 +117,5 @@ def measure_steps(name: str, settings: Settings, batch_size: int | None) -> Step
         seconds_off,
         tuple(sides[0].losses[:_COMPARED_STEPS]),
         tuple(sides[1].losses[:_COMPARED_STEPS]),
-        tuple(statistics.median(side.busy_cores) for side in sides),
-        tuple(statistics.median(side.preemptions) for side in sides),
         len(convgen.jax.report().fallbacks),
     )
