@@ -99,7 +99,8 @@ def joined(models):
 def test_every_operator_has_cases(cases):
     covered = {model.graph.node[0].op_type for group in cases.values() for _, model, *_ in group}
     # These take no float32 input, or give no such output.
-    assert LOWERINGS.keys() - covered <= {"And", "Or", "Not", "Equal", "Cast", "CastLike"}
+    uncovered = set(filter(onnx.defs.has, LOWERINGS)) - covered
+    assert uncovered <= {"And", "Or", "Not", "Equal", "Cast", "CastLike"}
 
 
 def test_outputs(cases, tmp_path):

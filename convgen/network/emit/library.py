@@ -14,7 +14,7 @@ from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.isa import ISAS
 from convgen.compiler.plan.passes import Frozen, Pass
 from convgen.compiler.plan.spec import Spec
-from convgen.network.emit import convolutions, spelling
+from convgen.network.emit import convolutions, spelling, vectors
 from convgen.network.emit.scratch import Scratch
 from convgen.network.emit.series import series
 from convgen.network.emit.tables import Place, Tables
@@ -30,7 +30,7 @@ from convgen.network.passes import memory
 Timeline = Mapping[str, Sequence[Fused | FusionGroup]]
 
 #: The executors that every library has, and those that it needs if a step has their struct.
-_HEADERS = ("functions", "kernels", "tasks", "joins", "loops", "steps")
+_HEADERS = ("storage", "functions", "kernels", "tasks", "joins", "loops", "steps")
 _EXECUTORS = {"window": "windows", "draw": "draws", "group": "groups", "lookup": "lookups"}
 
 
@@ -115,7 +115,10 @@ def _written(spec: Spec, tables: Tables, constants: Constants, **values: object)
     files = {file: render(f"network/{file}.j2", spec, **values) for file in headers + units}
     for isa in isas:
         units.insert(0, f"steps_{isa.name}.c")
-        files[units[0]] = render("network/unit.c.j2", spec, isa=isa, **values)
+        files[units[0]] = render(
+            "network/unit.c.j2", spec, isa=isa, machine=vectors.machine(spec, isa), **values
+        )
+        files |= vectors.headers(spec, isa)
     return Sources(
         {f"src/network/{file}": text for file, text in files.items()},
         tuple(Unit(f"src/network/{file}") for file in units),

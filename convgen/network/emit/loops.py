@@ -8,7 +8,7 @@ from typing import NamedTuple
 from convgen.network.emit import spelling
 from convgen.network.emit.rows import WORTH_THREADS, Runs, braces, number
 from convgen.network.ir.loops import Loop, Term
-from convgen.network.ir.tensors import Use
+from convgen.network.ir.tensors import ITEM_BYTES, Use
 from convgen.network.passes.blocks import Blocks, blocks
 
 #: The results of each kind of reduction, by their names in C.
@@ -28,6 +28,7 @@ class Kernel(NamedTuple):
     """A loop without its sizes. `templates/network/run/kernels.h.j2` explains `moves`."""
 
     moves: tuple[str, ...]
+    types: tuple[str, ...]
     loads: int
     terms: tuple[tuple[int, tuple[str, ...]], ...]
     outputs: tuple[Output, ...]
@@ -44,7 +45,7 @@ class LoopTables:
     max_dimensions: int = 2
 
     def row(self, loop: Loop) -> str:
-        """The initializer of its `loop` in C."""
+        """The initializer of its `loop_nest` in C."""
         cut = blocks(loop)
         kernel = self._kernel(loop, cut)
         self.max_uses = max(self.max_uses, len(loop.uses))
@@ -55,6 +56,7 @@ class LoopTables:
             braces(
                 *(use.access.offset, r.row_step, r.column_step, braces(*r.steps)),
                 *(r.size, r.parts, r.parts_at, reduction, use.tensor.batched),
+                ITEM_BYTES[use.tensor.dtype],
             )
             for use, r, reduction in zip(loop.uses, cut.accesses, reductions, strict=True)
         ]
@@ -88,4 +90,5 @@ class LoopTables:
             way = ways.get(moves[array], "") if statement.kind in REDUCTIONS else ""
             outputs.append(Output(statement.kind, way, value(statement.term), array))
             array += len(statement.results)
-        return Kernel(moves, len(loop.loads), tuple(terms), tuple(outputs))
+        types = tuple(use.tensor.dtype for use in loop.uses)
+        return Kernel(moves, types, len(loop.loads), tuple(terms), tuple(outputs))

@@ -15,21 +15,28 @@ _POINTS = 200
 
 @dataclass(frozen=True)
 class Series:
-    """Coefficients, lowest first. `log_2` is split so that its first part multiplies exactly."""
+    """Coefficients, lowest first. Of `log_2` and `pi`, the first part multiplies exactly."""
 
+    exp: tuple[float, ...]
     expm1: tuple[float, ...]
     erf: tuple[float, ...]
     atanh: tuple[float, ...]
+    atan: tuple[float, ...]
+    sin: tuple[float, ...]
     log_2: tuple[float, float]
+    pi: tuple[float, float]
     log2_e: float = 1 / math.log(2)
     erf_limit: float = 4.0  # beyond it, erf rounds to 1
+    sin_limit: float = 2.0**17  # beyond it, x / pi is too rough in float32
 
 
 @cache
 def series() -> Series:
     """`templates/network/run/functions.h.j2` says how each is used."""
     reach, head = math.log(2) / 2, round(math.log(2) * 512) / 512
+    pi_head = round(math.pi * 2**30) / 2**30
     return Series(
+        exp=_fitted(lambda r: math.expm1(r) / r, -reach, reach, 4, weight=abs),
         expm1=_fitted(lambda r: (math.expm1(r) - r) / r**2, -reach, reach, 5),
         erf=_fitted(
             lambda a: -math.log(math.erfc(a)) / a,
@@ -39,7 +46,10 @@ def series() -> Series:
             weight=lambda a: a * math.erfc(a) / math.erf(a),
         ),
         atanh=_fitted(lambda z: 2 * math.atanh(z**0.5) / z**0.5, 0, (3 - 8**0.5) ** 2, 3),
+        atan=_fitted(lambda z: (math.atan(z**0.5) / z**0.5 - 1) / z, 0, 1, 7, weight=abs),
+        sin=_fitted(lambda z: (math.sin(z**0.5) / z**0.5 - 1) / z, 0, 1.6**2, 3, weight=abs),
         log_2=(head, math.log(2) - head),
+        pi=(pi_head, math.pi - pi_head + math.sin(math.pi)),
     )
 
 

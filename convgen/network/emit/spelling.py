@@ -10,14 +10,23 @@ import numpy as np
 import sympy
 from sympy.codegen.cfunctions import expm1, log1p
 
-from convgen.network.ir.elementwise import Logistic, names_in
+from convgen.compiler.symbolic.printing import TextPrinter
+from convgen.network.ir.elementwise import names_in
+from convgen.network.ir.functions import Ceiling, Floor, Logistic, LogLogistic, Round, Sign, Trunc
 
 #: The functions of `templates/network/run/functions.h.j2`.
 _FUNCTIONS = {
+    Ceiling: "whole_above",
+    Floor: "whole_below",
     Logistic: "logistic",
+    LogLogistic: "log_logistic",
+    Round: "nearest_whole",
+    Sign: "sign",
+    Trunc: "whole_part",
     expm1: "exponential_less_one",
     log1p: "logarithm_of_one_plus",
-    sympy.Abs: "absolute",
+    sympy.Abs: "magnitudes",
+    sympy.atan: "arc_tangent",
     sympy.cos: "cosine",
     sympy.erf: "error_function",
     sympy.exp: "exponential",
@@ -26,7 +35,7 @@ _FUNCTIONS = {
     sympy.sin: "sine",
     sympy.tanh: "hyperbolic_tangent",
 }
-_JOINS = {sympy.And: " & ", sympy.Or: " | "}
+_JOINS = {sympy.Add: " + ", sympy.And: " & ", sympy.Or: " | "}
 
 
 @dataclass(frozen=True)
@@ -43,9 +52,9 @@ def formula(expression: sympy.Expr) -> Formula:
     """
     >>> x = sympy.Symbol("x")
     >>> formula(sympy.Piecewise((0, x <= 0), (x, True))).code
-    'either((x <= splat(0.0f)), splat(0.0f), x)'
+    'choose((x <= splat(0.0f)), splat(0.0f), x)'
     """
-    return Formula(names_in(expression), _code(expression), str(expression))
+    return Formula(names_in(expression), _VectorPrinter().doprint(expression), str(expression))
 
 
 def literal(number: float) -> str:
@@ -64,44 +73,43 @@ def string(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
-def _code(e: sympy.Basic) -> str:
-    if e.is_Symbol:
-        return str(e)
-    if e.is_number:
-        return f"splat({literal(float(e))})"
-    if e.is_Add:
-        return f"({' + '.join(map(_code, e.args))})"
-    if e.is_Mul or (e.is_Pow and e.exp.is_negative):
-        return _product(sympy.Mul.make_args(e))
-    if e.is_Pow:
-        return _power(e.base, e.exp)
-    if e.is_Piecewise:
-        code = _code(e.args[-1].expr)
-        for value, condition in e.args[-2::-1]:
-            code = f"either({_code(condition)}, {_code(value)}, {code})"
+class _VectorPrinter(TextPrinter):
+    """A formula of vectors. Every part comes in its own brackets."""
+
+    def _print(self, expr: sympy.Basic, **settings: object) -> str:
+        if expr.is_number:
+            return f"splat({literal(float(expr))})"
+        if expr.func in _FUNCTIONS:
+            return f"{_FUNCTIONS[expr.func]}({self.stringify(expr.args, ', ')})"
+        if expr.func in _JOINS:
+            return f"({_JOINS[expr.func].join(map(self._print, expr.args))})"
+        if expr.is_Relational:
+            return f"({self._print(expr.lhs)} {expr.rel_op} {self._print(expr.rhs)})"
+        return str(super()._print(expr, **settings))
+
+    def _print_Piecewise(self, expr: sympy.Piecewise) -> str:
+        code = self._print(expr.args[-1].expr)
+        for value, condition in expr.args[-2::-1]:
+            code = f"choose({self._print(condition)}, {self._print(value)}, {code})"
         return code
-    if e.is_Relational:
-        return f"({_code(e.lhs)} {e.rel_op} {_code(e.rhs)})"
-    if e.func in _JOINS:
-        return f"({_JOINS[e.func].join(map(_code, e.args))})"
-    return f"{_FUNCTIONS[e.func]}({_code(e.args[0])})"
 
+    def _print_Mul(self, expr: sympy.Expr) -> str:
+        factors = sympy.Mul.make_args(expr)
+        number = sympy.Mul(*(factor for factor in factors if factor.is_number))
+        above, below = [] if abs(number) == 1 else [self._print(abs(number))], []
+        for factor in factors:
+            if factor.is_Pow and factor.exp.is_negative and not factor.is_number:
+                below.append(self._print(factor.base**-factor.exp))
+            elif not factor.is_number:
+                above.append(self._print(factor))
+        quotient = " / ".join([" * ".join(above or ["1"]), *below])
+        return f"({'-' * bool(number < 0)}{quotient})"
 
-def _product(factors: tuple[sympy.Expr, ...]) -> str:
-    number = sympy.Mul(*(factor for factor in factors if factor.is_number))
-    above, below = [] if abs(number) == 1 else [_code(abs(number))], []
-    for factor in factors:
-        if factor.is_Pow and factor.exp.is_negative and not factor.is_number:
-            below.append(_power(factor.base, -factor.exp))
-        elif not factor.is_number:
-            above.append(_code(factor))
-    quotient = " / ".join([" * ".join(above or ["1"]), *below])
-    return f"({'-' * bool(number < 0)}{quotient})"
-
-
-def _power(base: sympy.Expr, exponent: sympy.Expr) -> str:
-    if not (2 * exponent).is_Integer:
-        return f"power({_code(base)}, {_code(exponent)})"
-    whole, half = divmod(int(2 * exponent), 2)
-    factors = [_code(base)] * whole + [f"square_root({_code(base)})"] * half
-    return factors[0] if len(factors) == 1 else f"({' * '.join(factors)})"
+    def _print_Pow(self, expr: sympy.Pow, rational: bool = False) -> str:
+        base = self._print(expr.base)
+        if expr.exp.is_negative:
+            return self._print_Mul(expr)
+        if not (2 * expr.exp).is_Integer:
+            return f"power({base}, {self._print(expr.exp)})"
+        whole, half = divmod(int(2 * expr.exp), 2)
+        return f"({' * '.join([base] * whole + [f'square_root({base})'] * half)})"

@@ -18,7 +18,7 @@ from convgen.network.ir.tensors import ITEM_BYTES, Tensor
 
 
 class Place(NamedTuple):
-    """`place` of `steps.h`."""
+    """`address` of `steps.h`."""
 
     space: str
     at: int
@@ -78,7 +78,7 @@ class Tables:
     ) -> tuple[str, str, str, Sequence[Tensor | None]]:
         if isinstance(step, Loop):
             arrays = (*step.reads, *step.writes, *filter(None, [scratch]))
-            return "LOOP", "loop", self.loops.row(step), arrays
+            return "LOOP", "loop_nest", self.loops.row(step), arrays
         if isinstance(step, FusionGroup):
             cut, results = (tensor for tensor, _ in step.arrays), (j.result for j in step.joins)
             return "GROUP", "group", self._group(step), [*cut, *results, scratch]

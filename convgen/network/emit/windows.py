@@ -27,4 +27,5 @@ class WindowTables:
         work = window.outer * window.inner * prod(axis.starts[-1] for axis in axes)
         names = (f"&axis_{number(self.axes, axis)}" for axis in axes)
         flags = window.writes[0].batched, work > WORTH_THREADS
-        return braces(window.outer, window.inner, *flags, braces(*names))
+        is_narrow = window.reads[0].dtype == "bfloat16"
+        return braces(window.outer, window.inner, *flags, is_narrow, braces(*names))

@@ -7,13 +7,19 @@ from collections.abc import Collection
 
 import sympy
 
-from convgen.network.ir.builder import Builder, Value
-from convgen.network.ir.elementwise import alpha, x, y, z
+from convgen.network.ir import taps
+from convgen.network.ir.builder import Builder, Operand, Value
+from convgen.network.ir.elementwise import alpha, beta, gamma, x, y, z
 
 _DROPOUT = sympy.Piecewise((0, y < alpha), (x * z, True))
 _TIES = sympy.Piecewise((1, sympy.Eq(x, y)), (0, True))
 _SLOPE_AT_TIES = sympy.Piecewise((x - y, sympy.Eq(x, y) & (abs(y) < alpha)), (0, True))
 _ROOT = sympy.Piecewise((0, x <= 0), (sympy.sqrt(x), True))
+_BELOW = sympy.Piecewise((1, x < y), (0, True))
+_BOX_MULLER = sympy.sqrt(-2 * sympy.log(1 - x)) * sympy.cos(2 * sympy.pi * y)
+
+#: A running sum adds runs of this many elements directly.
+_RUN = 16
 
 
 def dropout(builder: Builder, source: Value, ratio: float, stream: int | None = None) -> Value:
@@ -21,6 +27,55 @@ def dropout(builder: Builder, source: Value, ratio: float, stream: int | None = 
     gain = 1 / (1 - ratio) if ratio < 1 else 0.0
     draws = builder.uniform(source, stream)
     return builder.apply(_DROPOUT, x=source, y=draws, z=gain, alpha=ratio)
+
+
+def normal(builder: Builder, like: Value) -> Value:
+    """Standard normal numbers in the shape of `like`, new at each step."""
+    return builder.apply(_BOX_MULLER, x=builder.uniform(like), y=builder.uniform(like))
+
+
+def bernoulli(builder: Builder, like: Value, chance: Operand, stream: int | None = None) -> Value:
+    """In the shape of `like`, 1 with the probability `chance` and otherwise 0, new at each step."""
+    return builder.apply(_BELOW, derivable=False, x=builder.uniform(like, stream), y=chance)
+
+
+def response_normalised(
+    builder: Builder, source: Value, sides: tuple[int, int], gain: float, power: float, bias: float
+) -> Value:
+    """Local response normalisation: `source / (bias + gain * mean(source**2))**power`.
+
+    The mean is over each channel and `sides` more, before and after it, with zeros past the ends.
+    """
+    channels = source.shape[1]
+    window = taps.pooled(channels, channels, (sum(sides) + 1, 1, 1, *sides), counts_padding=True)
+    mean = builder.window("weigh", builder.apply(x**2, x=source, dtype="float32"), {1: window})
+    factor = builder.apply((beta + alpha * x) ** gamma, x=mean, alpha=gain, beta=bias, gamma=-power)
+    return builder.apply(x * y, x=source, y=factor)
+
+
+def running_sum(
+    builder: Builder, source: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    """`numpy.cumsum`, from the end if `reverse`, and without each element's own if `exclusive`.
+
+    Each position adds its part of its own run to the running sum of the whole runs before it.
+    """
+    source, size = builder.cast(source, "float32"), source.shape[axis]
+
+    def summed(value: Value, spans: list[range], *, flips: bool) -> Value:
+        count = value.shape[axis]
+        rows = [tuple((count - 1 - i if flips else i, 1.0) for i in span) for span in spans]
+        return builder.window("weigh", value, {axis: taps.Taps(count, tuple(rows))})
+
+    positions = range(size)[:: -1 if reverse else 1]
+    own = [range(i - i % _RUN, i + (not exclusive)) for i in positions]
+    near = summed(source, own, flips=reverse)
+    if size <= _RUN:
+        return near
+    runs = [range(start, start + _RUN) for start in range(0, size - _RUN, _RUN)]
+    totals = running_sum(builder, summed(source, runs, flips=reverse), axis)
+    before = [range(max(i // _RUN - 1, 0), i // _RUN) for i in positions]
+    return builder.apply(x + y, x=near, y=summed(totals, before, flips=False))
 
 
 def maximum(builder: Builder, source: Value, axes: Collection[int]) -> Value:

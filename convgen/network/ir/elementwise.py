@@ -1,8 +1,10 @@
 """The elementwise operators, each as one expression, and their derivatives.
 
-`x`, `y` and `z` are a node's inputs. Any other symbol is the attribute of that name. Where an
-operator has a corner, the piece that holds the corner gives PyTorch's derivative there, and the
-last piece is the one that passes a NaN on.
+`x`, `y` and `z` are the operands in order, and `alpha`, `beta` and `gamma` are settings, such as a
+leaky ReLU's slope. A front end binds them all in `Builder.apply`. Truth values are 0 and 1.
+
+Where an operator has a corner, the piece that holds the corner gives PyTorch's derivative there,
+and the last piece is the one that passes a NaN on.
 """
 
 from __future__ import annotations
@@ -13,17 +15,12 @@ import sympy
 from sympy import Piecewise, Rational, erf, exp, log, pi, sqrt, tanh
 from sympy.codegen.cfunctions import expm1, log1p
 
+from convgen.network.ir.functions import Ceiling, Floor, Logistic, LogLogistic, Round, Sign, Trunc
+
 x, y, z, alpha, beta, gamma = sympy.symbols("x y z alpha beta gamma", real=True)
 
 #: The gradient of an expression's result.
 seed = sympy.Symbol("seed", real=True)
-
-
-class Logistic(sympy.Function):  # type: ignore[misc]
-    """`1 / (1 + exp(-x))`. Written out, its derivative would divide one overflow by another."""
-
-    def fdiff(self, argindex: int = 1) -> sympy.Expr:
-        return self * (1 - self)
 
 
 def _where(condition: sympy.Basic, chosen: object, otherwise: object) -> sympy.Expr:
@@ -37,6 +34,8 @@ OPERATORS: dict[str, sympy.Expr] = {
     "Abs": abs(x),
     "Add": x + y,
     "And": x * y,
+    "Atan": sympy.atan(x),
+    "Ceil": Ceiling(x),
     "Celu": _where(x > 0, x, alpha * expm1(x / alpha)),
     "Clip": Piecewise((z, (x >= z) | (y >= z)), (y, x <= y), (x, True)),
     "Cos": sympy.cos(x),
@@ -45,6 +44,8 @@ OPERATORS: dict[str, sympy.Expr] = {
     "Equal": _where(sympy.Eq(x, y), 1, 0),
     "Erf": erf(x),
     "Exp": exp(x),
+    "Expm1": expm1(x),
+    "Floor": Floor(x),
     "Gelu": x * (1 + erf(x / sqrt(2))) / 2,
     "Greater": _where(x > y, 1, 0),
     "GreaterOrEqual": _where(x >= y, 1, 0),
@@ -54,6 +55,8 @@ OPERATORS: dict[str, sympy.Expr] = {
     "Less": _where(x < y, 1, 0),
     "LessOrEqual": _where(x <= y, 1, 0),
     "Log": log(x),
+    "Log1p": log1p(x),
+    "LogSigmoid": LogLogistic(x),
     "Max": Piecewise((x, x > y), (y, y > x), ((x + y) / 2, True)),
     "Min": Piecewise((x, x < y), (y, y < x), ((x + y) / 2, True)),
     "Mish": x * tanh(_SOFTPLUS),
@@ -65,8 +68,10 @@ OPERATORS: dict[str, sympy.Expr] = {
     "Pow": x**y,
     "Reciprocal": 1 / x,
     "Relu": _where(x <= 0, 0, x),
+    "Round": Round(x),
     "Selu": gamma * _where(x > 0, x, alpha * expm1(x)),
     "Sigmoid": Logistic(x),
+    "Sign": Sign(x),
     "Sin": sympy.sin(x),
     "Softplus": _SOFTPLUS,
     "Softsign": x / (1 + abs(x)),
@@ -74,6 +79,7 @@ OPERATORS: dict[str, sympy.Expr] = {
     "Sub": x - y,
     "Swish": x * Logistic(alpha * x),
     "Tanh": tanh(x),
+    "Trunc": Trunc(x),
     "Where": _where(x > 0, y, z),
 }
 
@@ -107,4 +113,4 @@ def is_costly(formula: sympy.Expr) -> bool:
     """Whether computing it again takes longer than reading it from memory."""
     functions = {type(call) for call in formula.atoms(sympy.Function)}
     roots = any(not power.exp.is_Integer for power in formula.atoms(sympy.Pow))
-    return roots or bool(functions - {Piecewise, sympy.Abs, sympy.sign})
+    return roots or bool(functions - {Piecewise, sympy.Abs, sympy.sign, Sign})
