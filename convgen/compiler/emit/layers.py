@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convgen.compiler.emit.formulas import describe
 from convgen.compiler.emit.package import build_command, runtime_files, wrapped
@@ -72,6 +72,7 @@ def _functions(spec: Spec, layer: KnownLayer) -> Iterator[Function]:
             form = Form.of(layer.problem, grad, algorithm=spec.algorithm, **orders)
             adds = grad in ("input", "weight")
             frozen = Pass(f"{prefix}_{stem}_pass", form, dtype, grad == "forward", adds)
+            frozen = frozen if spec.openmp else replace(frozen, most_threads=1)
             adding = f"{prefix}_add_{stem}" if adds else None
             yield Function(layer, grad, f"{prefix}_{stem}", adding, frozen)
 

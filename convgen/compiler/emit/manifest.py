@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from dataclasses import asdict
 
@@ -18,3 +19,8 @@ def manifest(spec: Spec, **more: object) -> str:
     fields = {"format": FORMAT, "generator": "convgen", **asdict(spec), **more}
     lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def digest(data: bytes) -> str:
+    """What a manifest records of a file, so that a rebuild can tell if a user has replaced it."""
+    return hashlib.sha256(data).hexdigest()

@@ -36,10 +36,10 @@ def wrapped(
     command: str,
     python: Mapping[str, str],
     *,
-    data: Iterable[str] = (),
+    data: Mapping[str, bytes] | None = None,
     description: str | None = None,
 ) -> Sources:
-    """A library and its Python files, with what builds and installs them. `data` names others."""
+    """A library and its Python files, with what builds and installs them. `data` has others."""
     description = description or f"{spec.dims}-D convolution passes"
     files = {
         **library.files,
@@ -48,7 +48,9 @@ def wrapped(
         "hatch_build.py": render("python/hatch_build.py.j2", spec),
         **build_files(spec, library, toolchain, command),
     }
-    files[manifest.FILE] = manifest.manifest(spec, files=sorted(all_files(spec, [*files, *data])))
+    more = {"digests": {name: manifest.digest(it) for name, it in data.items()}} if data else {}
+    names = sorted(all_files(spec, [*files, *(data or ())]))
+    files[manifest.FILE] = manifest.manifest(spec, files=names, **more)
     return Sources(files, library.units)
 
 

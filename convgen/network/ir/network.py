@@ -91,6 +91,8 @@ def digest(description: object) -> int:
 class Network:
     """It has a graph for `"training"`, and one for `"inference"` if that differs.
 
+    With only the latter it has no gradients.
+
     `operators` counts those of the model, for a report.
     """
 
@@ -102,6 +104,10 @@ class Network:
     input_grad: bool
     operators: Mapping[str, int]
     warnings: tuple[str, ...] = ()
+
+    @property
+    def trains(self) -> bool:
+        return "training" in self.graphs
 
     @property
     def batch(self) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from convgen.compiler import modules, paths, stages
+from convgen.compiler.emit import manifest
 from convgen.compiler.emit.package import runtime_files, wrapped
 from convgen.compiler.emit.rendering import render
 from convgen.compiler.plan.spec import Spec
@@ -14,10 +16,10 @@ from convgen.compiler.toolchain import cc, host
 from convgen.compiler.toolchain.builder import Progress
 from convgen.network.ir.network import Network
 from convgen.network.module.options import Options
+from convgen.network.module.python.network import INITIAL
 from convgen.network.module.report import report as report_lines
-from convgen.network.module.runtime import INITIAL
 from convgen.network.module.sources import compiled
-from convgen.network.module.state import initial_file
+from convgen.network.module.state import has_run, initial_file
 from convgen.network.stages import Observer
 
 __all__ = ["Options", "build"]
@@ -36,24 +38,18 @@ def build(
 ) -> Path:
     """Generate a network's module, and return its folder. `report` is told each line of one."""
     spec, source_only, threads = options.spec, options.source_only, options.threads
+    _keep_saved_state(options.folder / INITIAL)
     if spec.openmp and not source_only and not cc.has_openmp(cc.find()):
         stages.warn_serial()
         spec = replace(spec, openmp=False)
-    threads = (threads or max(_LEAST_THREADS, host.cores())) if spec.openmp else 1
+    threads = threads or max(_LEAST_THREADS, host.cores())
     command = _command(program, spec, threads)
     made = compiled(program, spec, threads, observe)
-    face = (paths.PACKAGE / "network" / "module" / "runtime.py").read_text(encoding="utf-8")
-    python = {
-        "__init__.py": render("network/module/__init__.py.j2", spec, command=command),
-        "_network.py": face.replace("from convgen.runtime", "from ._runtime"),
-        **runtime_files("library", "threads"),
-    }
+    python = _python(spec, command)
     toolchain = stages.toolchain(spec, generic=source_only)
-    about = "A network's training passes"
-    whole = wrapped(
-        spec, made.sources, toolchain, command, python, data=[INITIAL], description=about
-    )
-    data = {INITIAL: initial_file(program.state)}
+    about = "A network's training passes" if program.trains else "A network's forward pass"
+    data = {INITIAL: initial_file(made.network.state)}
+    whole = wrapped(spec, made.sources, toolchain, command, python, data=data, description=about)
     module = stages.Rendered(spec, whole)
     out = options.folder.parent
     folder = modules.install(module, out, source_only=source_only, progress=progress, data=data)
@@ -61,6 +57,28 @@ def build(
         for line in report_lines(made, None if source_only else folder / spec.library):
             report(line)
     return folder
+
+
+def _keep_saved_state(path: Path) -> None:
+    """Refuse to overwrite what a user saved in the place of the model's own weights."""
+    if not path.is_file():
+        return
+    data = path.read_bytes()
+    written = json.loads(path.with_name(manifest.FILE).read_bytes()).get("digests", {})
+    if manifest.digest(data) != written[path.name] if path.name in written else has_run(data):
+        raise ValueError(
+            f"{str(path)!r} has been saved over since the last build, and this one would replace "
+            "it; move it elsewhere or delete it"
+        )
+
+
+def _python(spec: Spec, command: str) -> dict[str, str]:
+    """The package's Python files."""
+    files = {"__init__.py": render("network/module/__init__.py.j2", spec, command=command)}
+    for path in sorted((paths.PACKAGE / "network" / "module" / "python").glob("*.py")):
+        text = path.read_text(encoding="utf-8")
+        files[f"_network/{path.name}"] = text.replace("from convgen.runtime", "from .._runtime")
+    return files | runtime_files("library", "ndarrays")
 
 
 def _command(program: Network, spec: Spec, threads: int) -> str:
@@ -73,10 +91,11 @@ def _command(program: Network, spec: Spec, threads: int) -> str:
             for port in program.inputs
             if port.shape
         ),
-        "--train PATTERN..." * is_partial,
+        "--train PATTERN..." * is_partial if program.trains else "--inference",
         "--input-grad" * program.input_grad,
         f"--algorithm {spec.algorithm}" * (spec.algorithm != "auto"),
         f"--isa {' '.join(spec.isas)}",
-        f"--threads {threads}" if spec.openmp else "--no-openmp",
+        f"--threads {threads}",
+        "--no-openmp" * (not spec.openmp),
     ]
     return " ".join(filter(None, words))

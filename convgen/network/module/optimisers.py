@@ -9,7 +9,8 @@ from convgen.network.ir.loops import Loop, Statement, Term
 from convgen.network.ir.tensors import SETTINGS, Home, Tensor, Use, setting
 
 value, gradient, first, second = sympy.symbols("value gradient first second", real=True)
-rate, decay, keep1, keep2, take1, take2, gain, epsilon = sympy.symbols(SETTINGS[2:10], real=True)
+rate, decay, gain, epsilon, clip = sympy.symbols("rate decay gain epsilon clip", real=True)
+keep1, keep2, take1, take2 = sympy.symbols("keep1 keep2 take1 take2", real=True)
 
 #: Assignments, in turn. `entry.c` works the settings out, AdamW's bias corrections included.
 _RULES = {
@@ -26,8 +27,12 @@ _RULES = {
 
 
 def updates(size: int) -> dict[str, list[Loop]]:
-    """Each optimiser's steps, for `size` trained elements."""
-    return {name: [_loop(rule, size)] if size else [] for name, rule in _RULES.items()}
+    """Each optimiser's steps for `size` trained elements, and those that find their `"norm"`."""
+    if not size:
+        return {name: [] for name in (*_RULES, "norm")}
+    squares = Term(gradient**2, (("gradient", Tensor(size, home=Home("gradients", 0)).whole),))
+    norm = Loop((Statement("sum", squares, (setting("squares").everywhere(size),)),))
+    return {name: [_loop(rule, size)] for name, rule in _RULES.items()} | {"norm": [norm]}
 
 
 def _loop(rule: dict[sympy.Symbol, sympy.Expr], size: int) -> Loop:
@@ -40,9 +45,13 @@ def _loop(rule: dict[sympy.Symbol, sympy.Expr], size: int) -> Loop:
     arrays = {name: Tensor(size, home=home).whole for name, home in homes.items()}
     known: dict[str, Term | Use] = {name: setting(name).everywhere(size) for name in SETTINGS}
     known |= arrays
+
+    def term_of(formula: sympy.Expr) -> Term:
+        return Term(formula, tuple((name, known[name]) for name in names_in(formula)))
+
+    known["gradient"] = term_of(clip * gradient)
     statements = []
     for target, formula in rule.items():
-        term = Term(formula, tuple((name, known[name]) for name in names_in(formula)))
+        term = known[target.name] = term_of(formula)
         statements.append(Statement("store", term, (arrays[target.name],)))
-        known[target.name] = term
     return Loop(tuple(statements))

@@ -13,6 +13,7 @@ from convgen.network.ir.loops import Fused, Loop
 from convgen.network.ir.operations import Convolution
 from convgen.network.ir.tensors import Tensor
 from convgen.network.module.sources import Compiled
+from convgen.network.stages import Schedule
 
 _NAME_WIDTH = 44
 
@@ -27,7 +28,7 @@ def report(made: Compiled, compiled: Path | None) -> Iterator[str]:
     for weight in program.state.weights:
         sizes[weight.role] += weight.tensor.size
     yield f"Parameters  {sizes['trained']:,} trained, {sizes['frozen']:,} frozen"
-    steps = [step for part in made.schedules["training"].values() for step in part]
+    steps = [step for part in _first(made).values() for step in part]
     loops = [step for step in flattened(steps) if isinstance(step, Loop)]
     groups = [step for step in steps if isinstance(step, FusionGroup)]
     inner = Counter(type(step) for step in flattened(groups))
@@ -36,14 +37,19 @@ def report(made: Compiled, compiled: Path | None) -> Iterator[str]:
         passes = f"{inner[Loop]} of those with {inner[Convolution]} convolution passes"
         yield f"            {passes}, into {len(groups)} groups that stay in the cache"
     yield f"Arena       {_bytes(made.arena_bytes)}, with room for {made.library.threads} threads"
-    yield f"State       {_bytes(made.state_bytes)}: weights, gradients and moments"
+    held = "weights, gradients and moments" if program.trains else "weights"
+    yield f"State       {_bytes(made.state_bytes)}: {held}"
     if compiled:
         yield f"Code        {_bytes(compiled.stat().st_size)}"
 
 
+def _first(made: Compiled) -> Schedule:
+    return made.schedules["training" if made.network.trains else "inference"]
+
+
 def _layers(made: Compiled) -> Iterator[str]:
     """A table of each convolution's and each matrix product's kernels."""
-    program, library, parts = made.network, made.library, made.schedules["training"]
+    program, library, parts = made.network, made.library, _first(made)
     names = {weight.tensor: shown(weight.name)[1:-1] for weight in program.state.weights}
     rows: dict[object, list[str]] = {}
     for part in ("compute", "backward"):
@@ -53,6 +59,7 @@ def _layers(made: Compiled) -> Iterator[str]:
             symbol = library.passes[key_of(planned)].symbol
             row[column] = library.frozen.choices[symbol][0].kernel
     table = [["Layer", "Forward", "Input gradient", "Weight gradient"], *rows.values()]
+    table = table if program.trains else [row[:2] for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     if rows:
         yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)

@@ -35,6 +35,11 @@ def initial_file(state: State) -> bytes:
     return body + _checksum(body)
 
 
+def has_run(data: bytes) -> bool:
+    """Whether a file was saved after a training pass or a step."""
+    return len(data) >= HEADER.size and any(HEADER.unpack_from(data)[-2:])
+
+
 def read(state: State, data: bytes) -> dict[str, NDArray[np.float32]]:
     """Each weight of a saved file, by name. Raises `ValueError` wherever `load` would refuse it."""
 

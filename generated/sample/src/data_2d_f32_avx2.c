@@ -2043,7 +2043,6 @@ INLINE void raise_to(real *shared, real value)
 
 /* What a task sees, and how tasks get to the threads. */
 
-#include <time.h>
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -2108,12 +2107,26 @@ ROUTINE void expect_box(job *j, const box *b, struct range source_channels, stru
     pace_lines(&j->ahead, j->schedule->each.cost / 2);
 }
 
+#include <time.h>
+
+/* The time in tenths of a second, which is how often a caller is asked whether to stop. */
+static inline int64_t clock_tick(void)
+{
+#if defined(_WIN32)
+    return 1 + (int64_t)clock() * 10 / CLOCKS_PER_SEC; /* wall time there, and MinGW lacks timespec_get */
+#elif defined(__wasm__)
+    return 1; /* it has no clock of its own */
+#else
+    struct timespec now = {0};
+    timespec_get(&now, TIME_UTC);
+    return (int64_t)now.tv_sec * 10 + now.tv_nsec / 100000000;
+#endif
+}
+
 /* Asks the caller whether to stop, if the clock has reached another tenth of a second. */
 ROUTINE void ask_caller(caller *c)
 {
-    struct timespec now = {0};
-    timespec_get(&now, TIME_UTC);
-    const int64_t tick = (int64_t)now.tv_sec * 10 + now.tv_nsec / 100000000, previous = c->tick;
+    const int64_t tick = clock_tick(), previous = c->tick;
     if (tick == previous || c->stopped)
         return;
     c->tick = tick;

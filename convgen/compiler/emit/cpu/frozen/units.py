@@ -41,7 +41,7 @@ def freeze(spec: Spec, passes: Sequence[Pass]) -> Frozen:
     by_symbol: dict[str, dict[str, list[Plan]]] = {it.symbol: {} for it in passes}
     for planner, program in zip(groups, planning.programs(list(groups)), strict=True):
         general, family, machine = planner
-        asked = _questions(groups[planner], machine, _THREADS if spec.openmp else (1,))
+        asked = _questions(groups[planner], machine, _THREADS)
         plans = [_widened(it, machine) for it in _distinct(planning.plans(program, asked))]
         files[f"src/{family}_{general.dims}d_{machine.name}.c"] = _unit(planner, plans)
         for plan in plans:

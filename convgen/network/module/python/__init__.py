@@ -1,0 +1,1 @@
+"""The Python interface of a compiled network. Each network's module has a copy of this folder."""
