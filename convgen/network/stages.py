@@ -3,6 +3,7 @@
     lower          frontends/            a model            -> a graph of the IR
     autodiff       passes/autodiff       the forward pass   -> its backward pass
     rematerialise  passes/rematerialise  what that reads    -> what is saved, and what is recomputed
+    pack           passes/packing        weights            -> panels, made once a pass
     fuse           passes/fuse           formulas and sums  -> loops
     tile           passes/tiling         loops and layers   -> groups that run a tile at a time
     plan memory    passes/memory         lifetimes          -> offsets
@@ -23,7 +24,7 @@ from convgen.network.ir.loops import Fused
 from convgen.network.ir.operations import MapReduce, Operation, Step, needed
 from convgen.network.ir.tensors import Tensor
 from convgen.network.ir.verifier import verify
-from convgen.network.passes import autodiff, fuse, rematerialise, tiling
+from convgen.network.passes import autodiff, fuse, packing, rematerialise, tiling
 
 #: The steps of `"take"`, `"compute"`, `"give"` and `"backward"`, in that order.
 Schedule = Mapping[str, Sequence[Fused | FusionGroup]]
@@ -52,6 +53,8 @@ def scheduled(graph: Graph, observe: Observer | None = None) -> Schedule:
     done("autodiff", parts)
     parts["backward"] = rematerialise.rematerialised(graph.compute, parts["backward"])
     done("rematerialise", parts)
+    parts = {name: list(packing.packed(part)) for name, part in parts.items()}
+    done("pack", parts)
 
     batch = 1 if graph.is_fixed else graph.batch
     loops: dict[str, list[Fused]] = {name: [] for name in parts}

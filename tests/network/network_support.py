@@ -39,9 +39,11 @@ def graph(path, nodes, shapes, outputs=("y",), opset=17, **initializers):
     return path
 
 
-def program(path, shapes=(), train=(), input_grad=True):
+def program(path, shapes=(), train=(), input_grad=True, **options):
     read = model.read(path)
-    return lowering.lower(read, inputs.input_shapes(read, shapes), train, input_grad=input_grad)
+    return lowering.lower(
+        read, inputs.input_shapes(read, shapes), train, input_grad=input_grad, **options
+    )
 
 
 def imported(folder):
@@ -52,10 +54,12 @@ def imported(folder):
         sys.path.pop(0)
 
 
-def build(path, shapes=(), train=(), input_grad=True, isa=None):
+def build(path, shapes=(), train=(), input_grad=True, isa=None, **lowered):
     """The class `Network` of a module that is built beside the file."""
     options = module.Options(f"net{next(_numbers)}", path.parent, isa=isa or host.best_isa().name)
-    return imported(module.build(program(path, shapes, train, input_grad), options)).Network
+    return imported(
+        module.build(program(path, shapes, train, input_grad, **lowered), options)
+    ).Network
 
 
 class Together(nn.ModuleList):
@@ -125,3 +129,21 @@ def compare(net, network, arrays, training=True, tolerance=2e-5):
             wrong[name] = f"{error:.1e} of {scale:.1e}, where PyTorch has {usual:.1e}"
     assert not wrong, wrong
     return found
+
+
+def built(members, examples, folder, **options):
+    network = disturbed(Together(members))
+    return build(export(network, examples, folder / "net.onnx"), **options), network, examples
+
+
+def check(Network, network, examples):
+    found = compare(Network(), network, examples)
+    assert found.keys() >= dict(network.named_parameters()).keys()
+    compare(Network(), network, examples, training=False)
+    compare(Network(), network, [example[:-1] for example in examples])
+    for threads in (1, 3, 8):
+        again, seeds = own_step(net := Network(threads), [example.numpy() for example in examples])
+        assert not [name for name in found if not np.array_equal(found[name], again[name])]
+    net.backward(*seeds, accumulate=True)
+    for name, twice in net.gradients.items():
+        assert np.abs(twice - 2 * found[name]).max() <= 1e-5 * np.abs(twice).max(), name

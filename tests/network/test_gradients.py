@@ -3,46 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from network_support import Together, build, compare, disturbed, export, own_step
+from network_support import built, check
 from random_networks import ACTIVATIONS, RandomGraph
 from small_networks import NETWORKS, Lambda
 from torch import nn
 
 from convgen.compiler.toolchain import host
-from convgen.network.passes import tiling
 
 BATCH = 4
-
-
-@pytest.fixture
-def small_tiles(monkeypatch):
-    """Cut small tensors into tiles, as large ones are."""
-    for name, value in {
-        "_LARGE": 600,
-        "_TILE": 600,
-        "_LEAST_POSITIONS": 4,
-        "_LEAST_TILES": 2,
-        "_LEAST_PER_WEIGHT": 1,
-    }.items():
-        monkeypatch.setattr(tiling, name, value)
-
-
-def built(members, examples, folder, **options):
-    network = disturbed(Together(members))
-    return build(export(network, examples, folder / "net.onnx"), **options), network, examples
-
-
-def check(Network, network, examples):
-    found = compare(Network(), network, examples)
-    assert found.keys() >= dict(network.named_parameters()).keys()
-    compare(Network(), network, examples, training=False)
-    compare(Network(), network, [example[: BATCH - 1] for example in examples])
-    for threads in (1, 3, 8):
-        again, seeds = own_step(net := Network(threads), [example.numpy() for example in examples])
-        assert not [name for name in found if not np.array_equal(found[name], again[name])]
-    net.backward(*seeds, accumulate=True)
-    for name, twice in net.gradients.items():
-        assert np.abs(twice - 2 * found[name]).max() <= 1e-5 * np.abs(twice).max(), name
 
 
 @pytest.mark.parametrize("in_tiles", [True, pytest.param(False, marks=pytest.mark.slow)])

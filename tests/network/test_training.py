@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from convgen.cli import app
 from convgen.compiler.toolchain import host
 from convgen.network import stages
-from convgen.network.ir.operations import Convolution
+from convgen.network.ir.operations import Contraction
 
 X = np.random.default_rng(0).standard_normal((6, 3, 10, 10), np.float32)
 LABELS = np.arange(6) % 5
@@ -240,7 +240,7 @@ def test_frozen_layers_cost_nothing(module):
     (path,) = module[2].parent.glob("*.onnx")
     graph = program(path, [X.shape], ["4.*"], input_grad=False).graphs["training"]
     steps = stages.scheduled(graph)["backward"]
-    assert [step.result for step in steps if isinstance(step, Convolution)] == ["w"]
+    assert [step.result for step in steps if isinstance(step, Contraction)] == ["w"]
     assert max(tensor.size for step in steps for tensor in step.reads) <= 6 * 8
     with pytest.raises(ValueError, match=r"'4.\*' would"):
         program(path, [X.shape], ["4"])

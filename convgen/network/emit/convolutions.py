@@ -16,9 +16,12 @@ from convgen.network.ir.tensors import DType
 Key = tuple[Form, DType]
 
 
-def key_of(convolution: Convolution) -> Key:
-    """What the planner is asked."""
-    return convolution.form, convolution.arrays["x"].dtype
+def keys_of(convolution: Convolution) -> list[Key]:
+    """What is planned: the whole batch, then the powers of two that make up a smaller one."""
+    form, x = convolution.form, convolution.arrays["x"]
+    powers = range((form.batch - 1).bit_length() if x.batched else 0)
+    batches = [form.batch, *(2**power for power in reversed(powers))]
+    return [(replace(form, batch=batch), x.dtype) for batch in batches]
 
 
 def passes(steps: Sequence[Fused | FusionGroup], spec: Spec, threads: int) -> dict[Key, Pass]:
@@ -26,8 +29,9 @@ def passes(steps: Sequence[Fused | FusionGroup], spec: Spec, threads: int) -> di
     users: dict[Key, list[Convolution]] = {}
     for step in flattened(steps):
         if isinstance(step, Convolution):
-            users.setdefault(key_of(step), []).append(step)
-    dims, ungrouped = max((len(form.axes) for form, _ in users), default=0), set(steps)
+            for key in keys_of(step):
+                users.setdefault(key, []).append(step)
+    dims = max((len(form.axes) for form, _ in users), default=0)
     return {
         (form, dtype): Pass(
             f"{spec.name}_pass_{number}",
@@ -38,8 +42,9 @@ def passes(steps: Sequence[Fused | FusionGroup], spec: Spec, threads: int) -> di
             ),
             dtype,
             biased=any("bias" in user.arrays for user in own),
-            accumulates=any(user.writes[0].accumulates for user in own),
-            most_threads=1 if ungrouped.isdisjoint(own) else threads,
+            accumulates=form.result == "w",
+            most_threads=threads,
+            wide_weight=dtype != "float32",
         )
         for number, ((form, dtype), own) in enumerate(users.items())
     }

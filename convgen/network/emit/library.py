@@ -14,15 +14,15 @@ from convgen.compiler.emit.rendering import Sources, Unit, render
 from convgen.compiler.plan.isa import ISAS
 from convgen.compiler.plan.passes import Frozen, Pass
 from convgen.compiler.plan.spec import Spec
-from convgen.network.emit import convolutions, spelling, vectors
+from convgen.network.emit import convolutions, matrices, spelling, vectors
 from convgen.network.emit.scratch import Scratch
 from convgen.network.emit.series import series
 from convgen.network.emit.tables import Place, Tables
 from convgen.network.ir.builder import Constants
-from convgen.network.ir.groups import FusionGroup
+from convgen.network.ir.groups import FusionGroup, flattened
 from convgen.network.ir.limits import MAX_ARENA_BYTES
 from convgen.network.ir.loops import Fused
-from convgen.network.ir.operations import Step
+from convgen.network.ir.operations import MatMul, Step
 from convgen.network.ir.tensors import SETTINGS, Tensor
 from convgen.network.passes import memory
 
@@ -31,7 +31,13 @@ Timeline = Mapping[str, Sequence[Fused | FusionGroup]]
 
 #: The executors that every library has, and those that it needs if a step has their struct.
 _HEADERS = ("storage", "functions", "kernels", "tasks", "joins", "loops", "steps")
-_EXECUTORS = {"window": "windows", "draw": "draws", "group": "groups", "lookup": "lookups"}
+_EXECUTORS = {
+    "window": "windows",
+    "draw": "draws",
+    "group": "groups",
+    "lookup": "lookups",
+    "matmul": "matmul",
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ def library(
     steps = [step for timeline in timelines.values() for step in _in_turn(timeline)]
     passes = convolutions.passes(steps, spec, threads)
     frozen = stages.freeze(spec, list(passes.values())) if passes else Frozen(Sources({}), {}, {})
-    scratch = Scratch(lambda step: frozen.workspaces[passes[convolutions.key_of(step)].symbol])
+    scratch = Scratch(lambda key: frozen.workspaces[passes[key].symbol])
     scratch.reserve(steps, threads)
 
     tables = Tables({key: number for number, key in enumerate(passes)}, scratch)
@@ -84,7 +90,10 @@ def library(
             f"the arena would take {(arena_bytes + saved_bytes) / 2**30:.0f} GiB, and the limit is "
             f"{MAX_ARENA_BYTES // 2**30}; give a smaller --input-shape"
         )
-    own_sources = _written(spec, tables, constants, passes=passes, threads=threads)
+    products = [step for step in flattened(steps) if isinstance(step, MatMul)]
+    own_sources = _written(
+        spec, tables, constants, matrices.units(products, spec), passes=passes, threads=threads
+    )
     return Library(frozen.sources + own_sources, passes, frozen, arena_bytes, saved_bytes, threads)
 
 
@@ -99,7 +108,9 @@ def _saved(timeline: Timeline) -> list[Tensor]:
     return list(dict.fromkeys(t for step in forward for t in step.writes if t in read))
 
 
-def _written(spec: Spec, tables: Tables, constants: Constants, **values: object) -> Sources:
+def _written(
+    spec: Spec, tables: Tables, constants: Constants, kernels: Mapping[str, str], **values: object
+) -> Sources:
     isas = [isa for isa in ISAS.values() if isa.name in spec.isas]
     values |= {
         "tables": tables,
@@ -110,9 +121,11 @@ def _written(spec: Spec, tables: Tables, constants: Constants, **values: object)
         "settings": SETTINGS,
     }
     stems = [*_HEADERS, *(stem for struct, stem in _EXECUTORS.items() if struct in tables.sizes)]
-    headers = ["steps.h", *(f"run/{stem}.h" for stem in stems)]
+    headers = ["matmul.h", "steps.h", *(f"run/{stem}.h" for stem in stems)]
     units = ["tables.c", *["convolve.c"] * bool(tables.passes)]
     files = {file: render(f"network/{file}.j2", spec, **values) for file in headers + units}
+    files |= kernels
+    units[:0] = kernels
     for isa in isas:
         units.insert(0, f"steps_{isa.name}.c")
         files[units[0]] = render(

@@ -4,40 +4,60 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from convgen.compiler.plan.passes import Workspace
+from convgen.network.emit import convolutions, matrices
 from convgen.network.ir.groups import FusionGroup
 from convgen.network.ir.loops import Fused, Loop
-from convgen.network.ir.operations import Convolution, Step
+from convgen.network.ir.operations import Convolution, MatMul, Step
 from convgen.network.ir.tensors import ITEM_BYTES, Tensor
 from convgen.network.passes import memory
 from convgen.network.passes.blocks import blocks
 
 
+class Slots(NamedTuple):
+    """A fusion group's room for each thread. A slot holds a tile's tensors, and then scratch.
+
+    Where all threads work on one tile, its scratch runs on over the other slots.
+    """
+
+    threads: int
+    layout: memory.Layout
+
+
 @dataclass
 class Scratch:
-    """`slots` has the number of each group's slots, and the layout of one."""
+    """`tensors` has each step's bytes, if it needs any."""
 
-    workspace: Callable[[Convolution], Workspace]
+    workspace: Callable[[convolutions.Key], Workspace]
     tensors: dict[Step, Tensor] = field(default_factory=dict)
-    slots: dict[FusionGroup, tuple[int, memory.Layout]] = field(default_factory=dict)
+    slots: dict[FusionGroup, Slots] = field(default_factory=dict)
 
     def reserve(self, steps: Iterable[Fused | FusionGroup], threads: int) -> None:
         """Note what these steps need on up to that many threads."""
         for step in steps:
-            if size := self._size(step, threads):
-                self.tensors[step] = Tensor(size, dtype="bool")
+            if size := self._bytes(step, threads):
+                self.tensors[step] = Tensor(-(-size // ITEM_BYTES["float32"]))
 
-    def _size(self, step: Fused | FusionGroup, threads: int) -> int:
-        """In bytes."""
+    def _bytes(self, step: Fused | FusionGroup, threads: int) -> int:
         if isinstance(step, FusionGroup):
-            self.reserve(step.steps, threads=1)
-            count, layout = (
-                min(step.tiles, threads),
-                memory.plan(step.steps, self.tensors),
-            )
-            self.slots[step] = count, layout
-            return count * layout.size
+            return self._group_bytes(step, threads)
         if isinstance(step, Convolution):
-            return max(map(self.workspace(step).size, (threads, 1)))
+            workspaces = map(self.workspace, convolutions.keys_of(step))
+            return max(it.size(count) for it in workspaces for count in (threads, 1))
+        if isinstance(step, MatMul):
+            return matrices.blocked(step).scratch(threads)
         return blocks(step).scratch * ITEM_BYTES["float32"] if isinstance(step, Loop) else 0
+
+    def _group_bytes(self, group: FusionGroup, threads: int) -> int:
+        self.reserve(group.steps, threads)
+        own = memory.plan(group.steps, {})
+        alone, together = (
+            own.size + memory.lined(max(self._bytes(step, count) for step in group.steps))
+            for count in (1, threads)
+        )
+        shared = {self.tensors[step]: own.size for step in group.steps if step in self.tensors}
+        layout = memory.Layout({**own.offsets, **shared}, alone)
+        slots = self.slots[group] = Slots(min(group.runs, threads), layout)
+        return max(slots.threads * alone, together)

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from convgen.network.emit import convolutions
+from convgen.network.emit import convolutions, matrices
 from convgen.network.emit.loops import REDUCTIONS, LoopTables
 from convgen.network.emit.rows import Runs, braces, number
 from convgen.network.emit.scratch import Scratch
 from convgen.network.emit.windows import KINDS, WindowTables
 from convgen.network.ir.groups import FusionGroup
 from convgen.network.ir.loops import Fused, Loop
-from convgen.network.ir.operations import Check, Convolution, Lookup, Random, Window
+from convgen.network.ir.operations import Check, Convolution, Lookup, MatMul, Pack, Random, Window
 from convgen.network.ir.tensors import ITEM_BYTES, Tensor
 
 
@@ -62,7 +62,7 @@ class Tables:
 
         def place(tensor: Tensor | None) -> str:
             space, at = tensor.home or places[tensor] if tensor else Place("arena", 0)
-            if tensor and tensor.home and space not in ("arguments", "tile"):
+            if tensor and tensor.home and space not in ("arguments", "tile", "run"):
                 at *= ITEM_BYTES[tensor.dtype]
             return braces(space.upper(), at)
 
@@ -80,7 +80,7 @@ class Tables:
             arrays = (*step.reads, *step.writes, *filter(None, [scratch]))
             return "LOOP", "loop_nest", self.loops.row(step), arrays
         if isinstance(step, FusionGroup):
-            cut, results = (tensor for tensor, _ in step.arrays), (j.result for j in step.joins)
+            cut, results = (array.tensor for array in step.arrays), (j.result for j in step.joins)
             return "GROUP", "group", self._group(step), [*cut, *results, scratch]
         if isinstance(step, Window):
             return KINDS[step.kind], "window", self.windows.row(step), step.reads + step.writes
@@ -94,33 +94,39 @@ class Tables:
             sizes = step.outer, step.rows, step.count, step.inner, step.wraps
             text = braces(*sizes, batched, step.reads[1].batched)
             return step.kind.upper(), "lookup", text, step.reads + step.writes
-        three = [step.arrays[role] for role in "xwg"]
+        if isinstance(step, Pack):
+            return "PACK", "matmul", matrices.blocked(step.product).row(), step.reads + step.writes
         bias = filter(None, [step.arrays.get("bias")])
+        if isinstance(step, MatMul):
+            three = [step.arrays[role] for role in matrices.roles(step)]
+            return "MATMUL", "matmul", matrices.blocked(step).row(), [*three, scratch, *bias]
+        three = [step.arrays[role] for role in "xwg"]
         return "CONVOLUTION", "convolution", self._convolution(step), [*three, scratch, *bias]
 
     def _group(self, group: FusionGroup) -> str:
         slots, layout = self.scratch.slots[group]
-        numbers = {tensor: number for number, (tensor, _) in enumerate(group.arrays)}
+        numbers = {array.tensor: number for number, array in enumerate(group.arrays)}
         places = {tensor: Place("arena", at) for tensor, at in layout.offsets.items()}
         joins, is_mean = [], False
         for join in group.joins:
             is_mean = join.kind == "moments" and not is_mean
             reduction = REDUCTIONS[join.kind][0 if is_mean else -1]
-            adds = join.result.accumulates
-            joins.append(braces(reduction, numbers[join.parts], adds))
+            joins.append(braces(reduction, numbers[join.parts], join.result.accumulates))
         batched = any(tensor.batched for step in group.originals for tensor in step.reads)
+        arrays = (braces(step * ITEM_BYTES[t.dtype], by_run) for t, step, by_run in group.arrays)
         return braces(
-            *(group.tiles, batched, slots, layout.size),
+            *(group.tiles, group.runs, group.is_stacked, batched, slots, layout.size),
             braces(*self.span(group.steps, places)),
             *(len(group.arrays), len(joins)),
-            "(const int64_t[])" + braces(*(step * ITEM_BYTES[t.dtype] for t, step in group.arrays)),
+            "(const tiled_array[])" + braces(*arrays),
             "(const group_join[])" + braces(*joins) if joins else "NULL",
         )
 
-    def _convolution(self, product: Convolution) -> str:
-        batched = (
-            product.arrays[role].bytes * (product.arrays[role].batched and role != product.result)
-            for role in "xwg"
+    def _convolution(self, step: Convolution) -> str:
+        x, g, batch = step.arrays["x"], step.arrays["g"], step.form.batch
+        keys = convolutions.keys_of(step)
+        return braces(
+            *("bias" in step.arrays, step.result == "w", step.writes[0].accumulates, x.batched),
+            *(x.bytes // batch, g.bytes // batch),
+            "(const planned_batch[])" + braces(*(braces(k[0].batch, self.passes[k]) for k in keys)),
         )
-        flags = "bias" in product.arrays, product.writes[0].accumulates
-        return braces(self.passes[convolutions.key_of(product)], *flags, braces(*batched))

@@ -9,9 +9,12 @@ from convgen.compiler.plan.passes import Axis, Form
 from convgen.network.ir import access
 from convgen.network.ir.builder import Builder, Value, checked_size
 from convgen.network.ir.limits import require
+from convgen.network.ir.matrices import linear
 from convgen.network.ir.operations import Convolution
 from convgen.network.ir.tensors import Tensor
 from convgen.runtime import relations
+
+_LEAST_CHANNELS = 8
 
 
 class Geometry(NamedTuple):
@@ -35,6 +38,11 @@ def convolve(
     """A plain layer: `(N, C, *sizes)` by `(K, C / groups, *taps)`, as in PyTorch."""
     _check_channels(source, weight, groups, weight.shape[1] * groups)
     source, axes, mode = _with_padding(builder, source, axes)
+    if _is_matrix_product(source, weight, axes, groups):
+        _check_bias(bias, weight.shape[0])
+        rows = source.transposed(access.channels_last(source.ndim))
+        result = linear(builder, rows, builder.reshape(weight, weight.shape[:2]), bias)
+        return result.transposed((0, source.ndim - 1, *range(1, source.ndim - 1)))
     sizes = [relations.output_size(n, *a) for n, a in zip(source.shape[2:], axes, strict=True)]
     require(min(sizes) >= 1, f"its window does not fit an input of shape {source.shape}")
     shape = (source.shape[0], weight.shape[0], *sizes)
@@ -59,6 +67,20 @@ def convolve_transposed(
         sizes.append(relations.transposed_output_size(size, *axis, extra))
     shape = (source.shape[0], weight.shape[1] * groups, *sizes)
     return _applied(builder, source, weight, bias, shape, axes, groups, transposed=True)
+
+
+def _is_matrix_product(source: Value, weight: Value, axes: Sequence[Geometry], groups: int) -> bool:
+    """Whether it is a 1x1 layer on channels-last positions, with channels enough for vectors."""
+    is_pointwise = groups == 1 and all(a == (1, 1, a.dilation, 0, 0) for a in axes)
+    is_first = source.lies(range(source.ndim)) and not source.lies(
+        access.channels_last(source.ndim)
+    )
+    return is_pointwise and not is_first and min(weight.shape[:2]) >= _LEAST_CHANNELS
+
+
+def _check_bias(bias: Value | None, channels: int) -> None:
+    if bias is not None:
+        require(bias.shape == (channels,), f"its bias has shape {bias.shape}, not ({channels},)")
 
 
 def _check_channels(source: Value, weight: Value, groups: int, channels: int) -> None:
@@ -103,8 +125,8 @@ def _applied(
     result = Tensor(checked_size(shape), source.tensor.batched, dtype=source.dtype)
     near, far = ("g", "x") if transposed else ("x", "g")
     arrays = {near: source.tensor, "w": weight.tensor, far: result}
+    _check_bias(bias, shape[1])
     if bias is not None:
-        require(bias.shape == (shape[1],), f"its bias has shape {bias.shape}, not ({shape[1]},)")
         arrays["bias"] = builder.cast(builder.arrange(bias, [0]), "float32").tensor
     builder.need_samples_apart(source.tensor, shape[0])
     builder.mixes_samples |= any(arrays[role].batched for role in arrays.keys() - {"x", "g"})
@@ -124,5 +146,5 @@ def _applied(
         padding_mode=mode,
         transposed=transposed,
     )
-    builder.operations.append(Convolution(form, arrays))
+    builder.operations.append(Convolution(arrays, form))
     return Value(result, access.laid_out(shape, last))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from convgen.network.ir.loops import Fused
 from convgen.network.ir.tensors import Tensor
@@ -11,23 +12,37 @@ from convgen.network.ir.tensors import Tensor
 
 @dataclass(frozen=True)
 class Join:
-    """The tiles' partial results become `result`. Moments have two such, one after the other."""
+    """Partial results become `result`. Moments have two joins, one after the other."""
 
     kind: str
     parts: Tensor
     result: Tensor
 
 
+class TiledArray(NamedTuple):
+    """A tensor outside a group. Each tile, or each run, sees a part that lies `step` elements on.
+
+    A step of 0 shares the whole. What a run sees of a weight gradient, its tiles add to in turn.
+    """
+
+    tensor: Tensor
+    step: int
+    by_run: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class FusionGroup:
     """`steps` are those of one tile. Their `Home("tile", i)` is a part of `arrays[i]`.
 
-    Each array comes with the elements from one tile's part to the next, or 0 if all share it.
+    A thread takes one run of consecutive tiles at a time. If `is_stacked`, a run is one matrix of a
+    stack, so that a smaller batch has fewer runs and not shorter ones.
     """
 
     tiles: int
+    runs: int
+    is_stacked: bool
     steps: tuple[Fused, ...]
-    arrays: tuple[tuple[Tensor, int], ...]
+    arrays: tuple[TiledArray, ...]
     joins: tuple[Join, ...]
     reads: tuple[Tensor, ...]
     writes: tuple[Tensor, ...]

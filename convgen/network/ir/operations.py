@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeVar
@@ -44,25 +45,28 @@ class MapReduce:
 
 
 @dataclass(frozen=True, eq=False)
-class Convolution:
-    """One pass of a layer: the derivative of `T(x, w, g) = sum x[i] * w[k] * g[o]` by one array.
+class Contraction(ABC):
+    """One pass of a linear layer: the derivative of a sum of terms `x * w * g` by one of the three.
 
-    `arrays` holds those three, and perhaps a `"bias"` for the result's channels. `x` and `g` share
-    a dtype, and the others are float32.
+    `arrays` holds those, and perhaps a `"bias"` for the result's channels. `x` and `g` share a
+    dtype, in which the terms are multiplied. Sums are kept in float32.
     """
 
-    form: Form
     arrays: Mapping[str, Tensor]
 
     @property
+    @abstractmethod
     def result(self) -> str:
         """`"x"`, `"w"` or `"g"`."""
-        return self.form.result
 
     @property
-    def is_forward(self) -> bool:
-        """Whether it is its layer's own pass, and not a gradient."""
-        return self.result == ("x" if self.form.transposed else "g")
+    @abstractmethod
+    def multiplications(self) -> int:
+        """Those of the direct sum."""
+
+    @abstractmethod
+    def pass_of(self, result: str, arrays: Mapping[str, Tensor]) -> Convolution | MatMul:
+        """Another pass of the same layer."""
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -71,6 +75,61 @@ class Convolution:
     @property
     def writes(self) -> tuple[Tensor, ...]:
         return (self.arrays[self.result],)
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Contraction):
+    """The sum is `x[i] * w[k] * g[o]`, with `i = o*stride + k*dilation - pad`. `w` is float32."""
+
+    form: Form
+
+    @property
+    def result(self) -> str:
+        return self.form.result
+
+    @property
+    def multiplications(self) -> int:
+        return self.form.multiplications
+
+    def pass_of(self, result: str, arrays: Mapping[str, Tensor]) -> Convolution:
+        return Convolution(arrays, replace(self.form, result=result))
+
+
+@dataclass(frozen=True, eq=False)
+class MatMul(Contraction):
+    """For each matrix of a stack, `g = x @ w`, where `x` is `(rows, depth)`.
+
+    `w` lies as `(depth, columns)`, or if `w_transposed` the other way round. If it `is_packed`, it
+    is what a `Pack` made of that for this pass. `by` is the array that the pass writes.
+    """
+
+    by: str
+    stack: int
+    rows: int
+    depth: int
+    columns: int
+    w_transposed: bool = False
+    is_packed: bool = False
+
+    @property
+    def result(self) -> str:
+        return self.by
+
+    @property
+    def multiplications(self) -> int:
+        return self.stack * self.rows * self.depth * self.columns
+
+    def pass_of(self, result: str, arrays: Mapping[str, Tensor]) -> MatMul:
+        return replace(self, by=result, arrays=arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Pack:
+    """Rearranges the `w` of `product` into the panels that its kernel reads."""
+
+    product: MatMul
+    reads: tuple[Tensor, ...]
+    writes: tuple[Tensor, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +185,7 @@ class Check:
 
 
 #: What runs a routine of its own, on tensors that lie in memory.
-Routine = Convolution | Window | Random | Lookup | Check
+Routine = Convolution | MatMul | Pack | Window | Random | Lookup | Check
 
 Operation = MapReduce | Routine
 
@@ -141,7 +200,7 @@ def renamed(operation: Operation, names: Mapping[Tensor, Tensor]) -> Operation:
         operands = {name: Use(new(t), access) for name, (t, access) in operation.operands.items()}
         results = tuple(Use(new(t), access) for t, access in operation.results)
         return replace(operation, operands=operands, results=results)
-    if isinstance(operation, Convolution):
+    if isinstance(operation, Contraction):
         return replace(operation, arrays={role: new(t) for role, t in operation.arrays.items()})
     reads, writes = (tuple(map(new, side)) for side in (operation.reads, operation.writes))
     return replace(operation, reads=reads, writes=writes)

@@ -15,8 +15,11 @@ ITEM_BYTES: dict[DType, int] = {"float32": 4, "bfloat16": 2, "int64": 8, "int32"
 FLOATS = ("float32", "bfloat16")
 MAX_WHOLE = 2**24
 
-#: The first three are a stand-alone module's state. `"arguments"` are the caller's own arrays.
-Space = Literal["values", "gradients", "moments", "constants", "settings", "arguments", "tile"]
+#: The first three are a stand-alone module's state. `"arguments"` are the caller's own arrays,
+#: and the last two are parts of a fusion group's.
+Space = Literal[
+    "values", "gradients", "moments", "constants", "settings", "arguments", "tile", "run"
+]
 
 #: The scalars that change from call to call.
 SETTINGS = (
@@ -27,7 +30,7 @@ SETTINGS = (
 
 
 class Home(NamedTuple):
-    """An element of a space. In `"arguments"` and `"tile"`, `at` is the number of an array."""
+    """An element of a space. From `"arguments"` on, `at` is the number of an array."""
 
     space: Space
     at: int
@@ -57,8 +60,8 @@ class Tensor:
 
     @property
     def accumulates(self) -> bool:
-        """Whether it is a module's gradient of a parameter, which a call may ask to add to."""
-        return self.home is not None and self.home.space == "gradients"
+        """Whether it may hold a sum so far: a module's gradient, or that of a run of tiles."""
+        return self.home is not None and self.home.space in ("gradients", "run")
 
     @property
     def whole(self) -> Use:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from convgen.network.ir.elementwise import names_in
 from convgen.network.ir.groups import FusionGroup
 from convgen.network.ir.loops import Loop
-from convgen.network.ir.operations import Convolution, MapReduce, Step
+from convgen.network.ir.operations import Convolution, MapReduce, MatMul, Step
 from convgen.network.ir.printer import Printer
 from convgen.network.ir.tensors import Tensor, Use
 
@@ -44,6 +44,12 @@ def _faults(step: Step, written: set[Tensor]) -> Iterator[str]:
             yield "has an array of another size than its layer"
         if step.arrays["x"].dtype != step.arrays["g"].dtype or step.arrays["w"].dtype != "float32":
             yield "has an array of another type than its kernels take"
+    elif isinstance(step, MatMul):
+        x, w, g = (step.arrays[role] for role in "xwg")
+        sizes = [size // step.stack for size in (x.size, g.size, w.size)]
+        wanted = [step.rows * step.depth, step.rows * step.columns, step.depth * step.columns]
+        if sizes[: 3 - step.is_packed] != wanted[: 3 - step.is_packed] or x.dtype != g.dtype:
+            yield "has an array of another size or type than its matrices"
 
 
 def _loop_faults(uses: Sequence[Use]) -> Iterator[str]:

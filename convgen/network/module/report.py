@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from convgen.network.emit.convolutions import key_of
+from convgen.network.emit.convolutions import keys_of
 from convgen.network.ir.groups import FusionGroup, flattened
 from convgen.network.ir.limits import shown
 from convgen.network.ir.loops import Fused, Loop
-from convgen.network.ir.operations import Convolution
-from convgen.network.ir.tensors import Tensor
+from convgen.network.ir.operations import Contraction, Convolution, MatMul, Pack
 from convgen.network.module.sources import Compiled
 from convgen.network.stages import Schedule
 
@@ -34,7 +33,9 @@ def report(made: Compiled, compiled: Path | None) -> Iterator[str]:
     inner = Counter(type(step) for step in flattened(groups))
     yield f"Fused       elementwise operations and reductions into {len(loops)} loops"
     if groups:
-        passes = f"{inner[Loop]} of those with {inner[Convolution]} convolution passes"
+        passes = (
+            f"{inner[Loop]} of those with {inner[Convolution] + inner[MatMul]} passes of layers"
+        )
         yield f"            {passes}, into {len(groups)} groups that stay in the cache"
     yield f"Arena       {_bytes(made.arena_bytes)}, with room for {made.library.threads} threads"
     held = "weights, gradients and moments" if program.trains else "weights"
@@ -49,37 +50,41 @@ def _first(made: Compiled) -> Schedule:
 
 def _layers(made: Compiled) -> Iterator[str]:
     """A table of each convolution's and each matrix product's kernels."""
-    program, library, parts = made.network, made.library, _first(made)
-    names = {weight.tensor: shown(weight.name)[1:-1] for weight in program.state.weights}
-    rows: dict[object, list[str]] = {}
-    for part in ("compute", "backward"):
-        for product, planned in _products(parts[part]):
-            row = rows.setdefault(id(product.form.axes), [_title(product, names), "-", "-", "-"])
-            column = 1 if product.is_forward else 3 if product.result == "w" else 2
-            symbol = library.passes[key_of(planned)].symbol
-            row[column] = library.frozen.choices[symbol][0].kernel
+    steps = [step for part in _first(made).values() for step in part]
+    names = {weight.tensor: shown(weight.name)[1:-1] for weight in made.network.state.weights}
+    rows: dict[str, list[str]] = {}
+    gradients = made.network.state.gradients
+    names |= {gradients[tensor]: name for tensor, name in names.items() if tensor in gradients}
+    names |= {s.writes[0]: names.get(s.reads[0], "") for s in steps if isinstance(s, Pack)}
+    for product, planned in _products(steps):
+        if name := names.get(product.arrays["w"]):
+            short = name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
+            row = rows.setdefault(name, [short, "-", "-", "-"])
+            is_transposed = isinstance(product, Convolution) and product.form.transposed
+            column = 1 + ("xgw" if is_transposed else "gxw").index(product.result)
+            row[column] = _kernel(planned, made)
     table = [["Layer", "Forward", "Input gradient", "Weight gradient"], *rows.values()]
-    table = table if program.trains else [row[:2] for row in table]
+    table = table if made.network.trains else [row[:2] for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     if rows:
         yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
         yield ""
 
 
-def _products(steps: Sequence[Fused | FusionGroup]) -> Iterator[tuple[Convolution, Convolution]]:
+def _products(steps: Sequence[Fused | FusionGroup]) -> Iterator[tuple[Contraction, Contraction]]:
     """Each as the model has it, and as it is planned."""
     for step in steps:
-        sides = (
-            (step.originals, step.steps) if isinstance(step, FusionGroup) else ((step,), (step,))
-        )
-        for whole, tile in zip(*sides, strict=True):
-            if isinstance(whole, Convolution) and isinstance(tile, Convolution):
+        originals = step.originals if isinstance(step, FusionGroup) else [step]
+        for whole, tile in zip(originals, flattened([step]), strict=True):
+            if isinstance(whole, Contraction) and isinstance(tile, Contraction):
                 yield whole, tile
 
 
-def _title(product: Convolution, names: dict[Tensor, str]) -> str:
-    name = names.get(product.arrays["w"], "(computed weight)")
-    return name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
+def _kernel(product: Contraction, made: Compiled) -> str:
+    if not isinstance(product, Convolution):
+        return "matmul"
+    symbol = made.library.passes[keys_of(product)[0]].symbol
+    return made.library.frozen.choices[symbol][0].kernel
 
 
 def _bytes(count: int) -> str:

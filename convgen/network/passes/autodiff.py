@@ -1,7 +1,8 @@
 """Reverse-mode differentiation: the backward pass, from the forward one in reverse order.
 
 An elementwise operation's gradient is its formula's derivative, with the accesses exchanged. A
-convolution's is another pass of the same layer. A window's has the transposed taps.
+convolution's or a matrix product's is another pass of the same layer. A window's has the
+transposed taps.
 """
 
 from __future__ import annotations
@@ -16,13 +17,14 @@ from convgen.network.ir.access import Access
 from convgen.network.ir.elementwise import names_in, pullback, seed, x, y, z
 from convgen.network.ir.graph import Graph
 from convgen.network.ir.operations import (
-    Convolution,
+    Contraction,
     Kind,
     Lookup,
     MapReduce,
     Operation,
     Window,
     renamed,
+    writers,
 )
 from convgen.network.ir.tensors import FLOATS, DType, Tensor, Use, setting
 
@@ -51,7 +53,22 @@ def derive(graph: Graph) -> list[Operation]:
                 tape.deliver(source, graph.gradients[source])
     for source, target in graph.gradients.items():
         tape.deliver(source, target)
-    return tape.operations
+    return _without_needless_zeros(tape.operations)
+
+
+def _without_needless_zeros(operations: list[Operation]) -> list[Operation]:
+    """The gradients of slices that share a tensor out among them are stored, not added to zeros."""
+    changed: dict[Operation, Operation | None] = {}
+    for tensor, (start, *rest) in writers(operations).items():
+        parts = [it for it in rest if isinstance(it, MapReduce) and it.kind == "add"]
+        is_cleared = isinstance(start, MapReduce) and start.formula == 0
+        if (
+            is_cleared
+            and parts
+            and access.partition([it.results[0].access for it in parts], tensor.size)
+        ):
+            changed |= {start: None} | {part: replace(part, kind="store") for part in parts}
+    return [new for operation in operations if (new := changed.get(operation, operation))]
 
 
 class _Tape:
@@ -78,8 +95,8 @@ class _Tape:
             for name, use in operation.operands.items():
                 if use.tensor in wanted:
                     self.contribute(use, pullback(operation.formula, name), uses)
-        elif isinstance(operation, Convolution):
-            self._convolution(operation, seeds[0], wanted)
+        elif isinstance(operation, Contraction):
+            self._contraction(operation, seeds[0], wanted)
         elif isinstance(operation, Window):
             self._window(operation, seeds[0])
         elif isinstance(operation, Lookup) and operation.reads[0] in wanted:
@@ -108,10 +125,10 @@ class _Tape:
         """Hand a finished gradient to the caller at once, which frees its room."""
         if (found := self.gradients.pop(source, None)) is None:
             return
-        is_own = found.dtype == target.dtype and not target.batched
+        is_own = found.dtype == target.dtype
         for index in range(len(self.operations))[:-4:-1] if is_own else ():
             operation = self.operations[index]
-            if isinstance(operation, Convolution) and operation.writes == (found,):
+            if isinstance(operation, Contraction) and operation.writes == (found,):
                 if found not in self.gradients.values():
                     self.operations[index] = renamed(operation, {found: target})
                     return
@@ -145,14 +162,14 @@ class _Tape:
                 self.contribute(source, pullback(term, "x"), uses)
 
     def _operand(self, found: Tensor, dtype: DType) -> Tensor:
-        """A gradient as a routine takes it: of that type, and with room for the whole batch."""
-        if found.dtype == dtype and not (found.home and found.batched):
+        """A gradient in the type that a routine takes."""
+        if found.dtype == dtype:
             return found
         copy = found.like(dtype)
         self.emit("store", x, {"x": found.whole}, copy.whole)
         return copy
 
-    def _convolution(self, forward: Convolution, found: Tensor, wanted: Collection[Tensor]) -> None:
+    def _contraction(self, forward: Contraction, found: Tensor, wanted: Collection[Tensor]) -> None:
         found = self._operand(found, forward.writes[0].dtype)
         arrays = {role: forward.arrays[role] for role in "xwg"} | {forward.result: found}
         if (bias := forward.arrays.get("bias")) and bias in wanted:
@@ -160,9 +177,8 @@ class _Tape:
             self.contribute(Use(bias, channels), seed, {"seed": found.whole})
         for role in "wxg":
             if role != forward.result and arrays[role] in wanted:
-                term = arrays[role].like()
-                form = replace(forward.form, result=role)
-                self.operations.append(Convolution(form, arrays | {role: term}))
+                term = arrays[role].like("float32" if role == "w" else None)
+                self.operations.append(forward.pass_of(role, arrays | {role: term}))
                 self.add(arrays[role], term)
 
     def _lookup(self, lookup: Lookup, found: Tensor) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from convgen.network.ir.elementwise import OPERATORS
 from convgen.network.ir.operations import (
-    Convolution,
+    Contraction,
     MapReduce,
+    MatMul,
     Operation,
     Random,
     renamed,
@@ -39,7 +40,7 @@ def rematerialised(forward: Sequence[Operation], backward: Sequence[Operation]) 
         result.append(renamed(operation, copies))
         # A chain of residual sums repeats several products at once. Their results would crowd the
         # arena until their own turns, so only what a layer reads stays.
-        if sum(isinstance(makers[tensor], Convolution) for tensor in wanted) > 1:
+        if sum(isinstance(makers[tensor], Contraction) for tensor in wanted) > 1:
             copies = {t: copy for t, copy in copies.items() if t in stored or t not in wanted}
     return result
 
@@ -55,7 +56,7 @@ def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Ma
     stored = _stored(forward)
 
     def settled(products: Container[Operation]) -> tuple[Makers, int]:
-        makers = {t: op for t, op in single.items() if _is_elementwise(op) or op in products}
+        makers = {t: op for t, op in single.items() if _is_cheap(op) or op in products}
         there = read - makers.keys() | fixed
         for tensor in [tensor for tensor in makers if tensor in read]:
             missing = _missing([tensor], makers, there)
@@ -70,16 +71,20 @@ def _repeated(forward: Sequence[Operation], backward: Sequence[Operation]) -> Ma
     in_place = {t for step in maps if step.formula == OPERATORS["Relu"] for t in step.reads}
     goal = _MEMORY_SHARE * sum(tensor.size for tensor in read - in_place)
     spare = _WORK_SHARE * sum(
-        _work(op) for op in (*forward, *backward) if isinstance(op, Convolution)
+        op.multiplications for op in (*forward, *backward) if isinstance(op, Contraction)
     )
-    products = [op for op in single.values() if isinstance(op, Convolution) and _work(op) <= spare]
+    products = [
+        op for op in single.values() if isinstance(op, Contraction) and op.multiplications <= spare
+    ]
     chosen: list[Operation] = []
     makers, kept = settled(chosen)
-    for product in sorted(products, key=lambda op: _work(op) / op.writes[0].size)[:_MOST_TRIED]:
-        if kept > goal and _work(product) <= spare:
+    for product in sorted(products, key=lambda op: op.multiplications / op.writes[0].size)[
+        :_MOST_TRIED
+    ]:
+        if kept > goal and product.multiplications <= spare:
             other, less = settled([*chosen, product])
             if less < kept:
-                makers, kept, spare = other, less, spare - _work(product)
+                makers, kept, spare = other, less, spare - product.multiplications
                 chosen.append(product)
     return makers
 
@@ -89,11 +94,10 @@ def _stored(forward: Sequence[Operation]) -> set[Tensor]:
     return {t for step in forward if not isinstance(step, MapReduce) for t in step.reads}
 
 
-def _work(product: Convolution) -> int:
-    return product.form.multiplications
-
-
-def _is_elementwise(operation: Operation) -> bool:
+def _is_cheap(operation: Operation) -> bool:
+    """Whether it is elementwise, or like attention's scores is larger than all that makes it."""
+    if isinstance(operation, MatMul) and not operation.arrays["w"].home:
+        return operation.writes[0].size > sum(tensor.size for tensor in operation.reads)
     is_store = isinstance(operation, MapReduce) and operation.kind == "store"
     return is_store or isinstance(operation, Random)
 
