@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from candidates import check_all_kernels
@@ -17,6 +18,7 @@ DATA_KERNELS = (
     "dense, streaming",
     "planar",
     "patches",
+    "col2im",
     "overlaps",
     "depthwise",
     "stencil",
@@ -181,6 +183,20 @@ def test_rows_that_are_dealt_into_phases(stride, dtype):
         shapes = (1, 3, 2, length), (2, 3, 1, stride + before % 3)
         case = Case(*shapes, (1, stride), [0, (before, 1)], dtype=dtype)
         assert ("input", "planar") in check_all_kernels(case, algorithm="direct")
+
+
+@ORDERS
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_few_channels_on_one_side_of_long_lines(dims, last):
+    for seed in range(8):
+        taps = (*[1 + seed % 3] * (dims - 1), 2 + seed % 4)
+        image = (*[11] * (dims - 1), (3 + seed % 3) * MACHINE.lanes)
+        thin, wide = 1 + seed % 3, (9, 16, 40)[seed % 3]
+        spread = Case((2, thin, *image), (wide, thin, *taps), 1 + seed // 3, 2, 1 + seed % 2)
+        head = Case((2, wide, *image), (thin, wide, *taps), 1, ("same", 3)[seed % 2], 1 + seed % 2)
+        for case, expected in ((spread, ("input", "col2im")), (head, ("weight", "im2col"))):
+            ran = check_all_kernels(replace(case, last=last), algorithm="direct", threads=3)
+            assert expected in ran or thin >= MACHINE.lanes
 
 
 @ORDERS

@@ -28,6 +28,8 @@ def random_cases(dims, dtype, count):
         drawn = random_case(seed, dims, dtype=dtype, last=(seed % 3 > 0,) * 3)
         image, weight = drawn.input[-dims:], (groups * size, size, *drawn.weight[2:])
         yield replace(drawn, input=(2, groups * size, *image), weight=weight, groups=groups)
+    # Channels that do not fill their last vector, which is read and written where it lies.
+    yield Case((2, 27, *(9,) * dims), (21, 27, *(1,) * dims), dtype=dtype, last=(True,) * 3)
     # A weight so heavy that tasks share their Winograd points.
     ones = (1,) * (dims - 1)
     yield Case((5, 150, *ones, 12), (530, 150, *ones, 3), dtype=dtype)

@@ -1333,8 +1333,10 @@ ROUTINE segment taps_inside(const layer *l, int a, segment s, int64_t p)
  * move one way only, so bisection finds them, unless there are no such taps. */
 ROUTINE segment take_segment(const layer *l, int a, segment *phase)
 {
-    segment s = taps_inside(l, a, *phase, phase->first);
-    int64_t same = 1;
+    const form_axis *x = &l->axes[a];
+    const int all_alike = x->taps == 1 && stride_of(x) == 1 && x->pad_before == 0 && x->x_size == x->g_size;
+    segment s = all_alike ? *phase : taps_inside(l, a, *phase, phase->first);
+    int64_t same = all_alike ? phase->count : 1;
     for (int64_t most = phase->count, probe = most; same < most;) {
         probe = s.taps ? probe : same + 1;
         const segment other = taps_inside(l, a, *phase, phase->first + (probe - 1) * phase->step);
@@ -1526,6 +1528,7 @@ typedef struct product {
     const term_run *runs, *runs_end; /* none is empty */
     int halved;                  /* whether `multiply` takes half as many terms at a time */
     int paired;
+    int spare_lanes;             /* with MASKS: those of each row's last vector in c that are left alone */
     int narrowed;                /* the sums of a paired product that has a `start` go to c as elements */
 } product;
 
@@ -1956,6 +1959,7 @@ ROUTINE void macro_kernel(const product *whole, const row_list *rows, int64_t ve
     product p = *whole;
     while (vectors > 0) {
         const int64_t width = tile_widths[rows->count <= FEW_ROWS][min_int(vectors, 2 * PANEL_VECTORS)];
+        p.spare_lanes = width == vectors ? whole->spare_lanes : 0;
         for (int64_t r = 0; r < rows->count;) {
             const int64_t height = tile_heights[width][min_int(rows->count - r, MANY_ROWS)];
             const int64_t tiles = rows->count - r > MANY_ROWS ? 1 + (rows->count - r - MANY_ROWS) / height : 1;
@@ -2286,6 +2290,7 @@ typedef struct dense_task {
     const dense_layout *layout;
     product product;
     int64_t vectors;
+    loop *listed; /* the positions that are in the table of rows, which the next panel or group may need again */
 } dense_task;
 
 static void multiply_region(const region_walk *w)
@@ -2294,7 +2299,16 @@ static void multiply_region(const region_walk *w)
     const dense_layout *d = t->layout;
     const region *r = &w->region;
     real *const scratch = t->job->scratch;
-    const row_list rows = list_positions(w, (int64_t *)(scratch + d->rows_at));
+    int64_t *const table = (int64_t *)(scratch + d->rows_at);
+    row_list rows = {1, table, table + volume_of(w->box->count, AXES)};
+    int is_listed = 1;
+    for (int a = 0; a < AXES; a++) {
+        const loop now = r->positions[a], before = t->listed[a];
+        is_listed &= now.count == before.count && now.a_step == before.a_step && now.b_step == before.b_step;
+        t->listed[a] = now, rows.count *= now.count;
+    }
+    if (!is_listed)
+        list_positions(w, table);
     product p = t->product;
     p.a += r->source, p.b += r->weight, p.c += r->result;
     loop terms[AXES + 1];
@@ -2304,13 +2318,13 @@ static void multiply_region(const region_walk *w)
     multiply(&p, &rows, t->vectors, d->long_sums ? scratch + d->high_at : NULL, &t->job->ahead);
 }
 
-ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
+ROUTINE void run_dense_group(job *j, const box *b, int64_t group, loop *listed)
 {
     const layer *l = j->layer;
     const tensor *source = source_of(l), *result = result_of(l);
     real bias[2 * PANEL], *const scratch = j->scratch;
     dense_layout d = *(const dense_layout *)j->layout;
-    dense_task t = {.job = j, .layout = &d, .product = {.start = bias, .paired = d.panels.paired, .narrowed = d.narrowed}};
+    dense_task t = {.job = j, .layout = &d, .product = {.start = bias, .paired = d.panels.paired, .narrowed = d.narrowed}, .listed = listed};
 
     aim_source(&d.source, l, b->first);
     t.product.a = open_window(source, source_data(j), &d.source, d.source_in_place, group * source->channels, source->channels, scratch + d.source_at);
@@ -2334,6 +2348,7 @@ ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
         }
         load_bias(j, channel, channels.count, 1, bias);
         t.vectors = vectors_of(channels.count);
+        t.product.spare_lanes = d.result_in_place ? (int)(t.vectors * LANES - channels.count) : 0;
         t.product.b = d.streams ? scratch + d.weights_at : j->shared + (group * d.panels.count + panel) * d.panel_size;
         t.product.c = d.result_in_place ? (real *)advance(result_data(j), channel).at : scratch + d.result_at;
         walk_regions(l, b, &d.source, &d.result, d.tap_pitch, multiply_region, &t);
@@ -2344,8 +2359,9 @@ ROUTINE void run_dense_group(job *j, const box *b, int64_t group)
 
 static void run_dense(job *j, const box *b)
 {
+    loop listed[AXES] = { {0} };
     for (int64_t i = 0; i < b->count[DENSE_GROUP]; i++)
-        run_dense_group(j, b, b->first[DENSE_GROUP] + i);
+        run_dense_group(j, b, b->first[DENSE_GROUP] + i, listed);
 }
 
 static void pack_dense(job *j, int64_t index)

@@ -68,6 +68,7 @@ KERNELS: dict[str, dict[str, Needed]] = {
         "dense": _always,
         "planar": _always,
         "patches": _spreads_windows,
+        "col2im": _spreads_windows,
         "overlaps": _long_windows,
         "depthwise": _always,
         "stencil": _few_taps,
