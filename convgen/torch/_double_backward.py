@@ -6,7 +6,8 @@ passes. Spelled in PyTorch's operators, they can be differentiated and transform
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,8 +15,7 @@ from torch import Tensor
 from convgen.runtime.relations import DOUBLE_BACKWARD
 from convgen.torch._internals import Geometry
 
-_forward = torch.ops.aten.convolution.default
-_backward = torch.ops.aten.convolution_backward.default
+_STOCK = torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default
 _INPUT, _WEIGHT = (True, False, False), (False, True, False)
 
 
@@ -26,8 +26,10 @@ def double_backward(
     input: Tensor,
     geometry: Geometry,
     mask: Sequence[bool],
+    operators: Sequence[Callable[..., Any]] = _STOCK,
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """The gradients of `grad_output`, `input` and `weight`. `None` stands for zeros."""
+    forward, backward = operators
     gg_input, gg_weight, gg_bias = cotangents
     arrays = {"input": input, "weight": weight, "grad_output": grad_output}
     arrays |= {
@@ -42,11 +44,11 @@ def double_backward(
             if arrays.keys() >= set(pair):
                 first, second = map(arrays.get, pair)
                 if result == "input":
-                    term = _backward(second, input, first, None, *geometry, _INPUT)[0]
+                    term = backward(second, input, first, None, *geometry, _INPUT)[0]
                 elif result == "weight":
-                    term = _backward(second, first, weight, None, *geometry, _WEIGHT)[1]
+                    term = backward(second, first, weight, None, *geometry, _WEIGHT)[1]
                 else:
-                    term = _forward(first, second, bias if found is None else None, *geometry)
+                    term = forward(first, second, bias if found is None else None, *geometry)
                 found = term if found is None else found + term
         if found is None and bias is not None:
             return bias.view(-1, *[1] * (weight.ndim - 2)).expand_as(grad_output)

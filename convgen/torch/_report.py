@@ -45,7 +45,7 @@ def warn_once(cause: str, message: str) -> None:
 
 
 def report(*, clear: bool = False) -> Report:
-    """Which layers ran on which kernel while the switch was on, and which fell back and why.
+    """What ran on our kernels under the switch or the backend, and what PyTorch ran and why.
 
     With `clear`, the next report starts from nothing, and fallbacks warn again.
 

@@ -79,8 +79,8 @@ def pytorch_is_faster(problem: Problem, grad: str, dtype: str, last: bool) -> st
     Nothing but the problem and the processor may count, so that a layer's bits are always the same.
     """
     narrowest = min(problem.in_channels, problem.out_channels) // problem.groups
-    if dtype == "bfloat16" and narrowest >= _DENSE_CHANNELS and _has_unused_bfloat16():
-        return "oneDNN has faster instructions for dense bfloat16 layers on this processor"
+    if reason := onednn_is_faster(dtype, narrowest):
+        return reason
     reads_windows = grad == ("input" if problem.transposed else "forward")
     if (
         last
@@ -90,6 +90,13 @@ def pytorch_is_faster(problem: Problem, grad: str, dtype: str, last: bool) -> st
         and _has_onednn_on_x86()
     ):
         return "oneDNN is faster for large strided depthwise kernels, channels-last"
+    return None
+
+
+def onednn_is_faster(dtype: str, channels: int) -> str | None:
+    """Why a layer with at least these channels on both sides of a group is left, if it is."""
+    if dtype == "bfloat16" and channels >= _DENSE_CHANNELS and _has_unused_bfloat16():
+        return "oneDNN has faster instructions for dense bfloat16 layers on this processor"
     return None
 
 

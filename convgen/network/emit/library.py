@@ -48,7 +48,7 @@ class Library:
     passes: Mapping[convolutions.Key, Pass]
     frozen: Frozen
     arena_bytes: int
-    saved_bytes: int
+    saved_bytes: Mapping[str, int]  # for each timeline
     threads: int
 
 
@@ -75,19 +75,19 @@ def library(
     scratch.reserve(steps, threads)
 
     tables = Tables({key: number for number, key in enumerate(passes)}, scratch)
-    arena_bytes = saved_bytes = 0
+    arena_bytes, saved_bytes = 0, {}
     for name, timeline in timelines.items():
         saved = memory.side_by_side(_saved(timeline) if saves else ())
         taken = {tensor for step in timeline.get("take", ()) for tensor in step.writes}
         arena = memory.plan(_in_turn(timeline), scratch.tensors, taken, saved.offsets)
-        arena_bytes, saved_bytes = max(arena_bytes, arena.size), max(saved_bytes, saved.size)
+        arena_bytes, saved_bytes[name] = max(arena_bytes, arena.size), saved.size
         places = {tensor: Place("arena", at) for tensor, at in arena.offsets.items()}
         places |= {tensor: Place("saved", at) for tensor, at in saved.offsets.items()}
         for part, own in timeline.items():
             tables.lists[f"{name}_{part}"] = tables.span(own, places)
-    if arena_bytes + saved_bytes > MAX_ARENA_BYTES:
+    if (total := arena_bytes + sum(saved_bytes.values())) > MAX_ARENA_BYTES:
         raise ValueError(
-            f"the arena would take {(arena_bytes + saved_bytes) / 2**30:.0f} GiB, and the limit is "
+            f"the arena would take {total / 2**30:.0f} GiB, and the limit is "
             f"{MAX_ARENA_BYTES // 2**30}; give a smaller --input-shape"
         )
     products = [step for step in flattened(steps) if isinstance(step, MatMul)]
