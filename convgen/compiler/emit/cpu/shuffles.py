@@ -78,7 +78,7 @@ def transposition(lanes: int, part: int) -> tuple[list[Shuffle], list[str]]:
 
 
 def picks(lanes: int, wanted: list[int]) -> list[list[int]]:
-    """Shuffles that gather the `wanted` lanes of several joined vectors into one.
+    """Shuffles that collect the `wanted` lanes of several joined vectors into one.
 
     The first takes vectors 0 and 1, and each later one the result so far and the next vector.
     """
