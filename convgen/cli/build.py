@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import shlex
@@ -67,7 +68,9 @@ def build(
         str | None,
         typer.Option(metavar="first|last", help="With --layers, where the channels lie."),
     ] = None,
-    target: Annotated[str, typer.Option(metavar="cpu|cuda", help="Where it runs.")] = "cpu",
+    target: Annotated[
+        str, typer.Option(metavar="cpu|cuda|wasm", help="Where it runs. wasm needs --model.")
+    ] = "cpu",
     out: Annotated[str, typer.Option(metavar="FOLDER", help="Where it goes.")] = "generated",
     name: Annotated[
         str | None,
@@ -211,6 +214,8 @@ def _name_of(file: str, prefix: str) -> str:
 
 
 def _check_target(target: str, algorithm: str, **flags: object) -> None:
+    if target == "wasm":
+        raise ValueError("--target wasm is for a whole network, and so needs --model")
     for flag, value, allowed in (
         ("--target", target, _TARGETS),
         ("--algorithm", algorithm, _ALGORITHMS),
@@ -285,6 +290,10 @@ def _reported(folder: Path, names: str, source_only: bool) -> Iterator[None]:
         typer.echo(f"Wrote the sources. Compile them with\n\n    make -C {shown}\n")
     else:
         typer.echo(f"Built {shown} in {seconds:.0f} s.")
+    if (script := folder / f"{folder.name}.mjs").exists():
+        typer.echo(f"Keep {folder.name}.wasm beside {script.name}, and in JavaScript:\n")
+        typer.echo(f"import {{{names}}} from {json.dumps(str(script))};")
+        return
     typer.echo("Install that folder with pip, or import it where it is:\n")
     path = f"sys.path.insert(0, {str(folder.parent)!r})"
     typer.echo(f"import sys; {path}; from {folder.name} import {names}")

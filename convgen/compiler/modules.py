@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from convgen.compiler import stages
 from convgen.compiler.emit import manifest
-from convgen.compiler.plan.isa import ISAS, PORTABLE
+from convgen.compiler.plan.isa import ISAS, PORTABLE, SIMD128
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import builder, cc, host
 from convgen.compiler.toolchain.tools import OBJECT_FOLDER
@@ -92,22 +92,20 @@ def install(
     data: Mapping[str, bytes] | None = None,
 ) -> Path:
     """Compile a whole module and put it in its folder under `out`, with the files of `data`."""
-    from convgen.compiler.emit.package import all_files
-
     spec, sources, data = module.spec, module.sources, data or {}
     folder = destination(spec.name, out)
-    files = all_files(spec, [*sources.files, *data])
+    files = manifest.all_files(spec, [*sources.files, *data])
     if folder.exists():
         _added_files(folder, files)  # refuse before the long part
 
     with tempfile.TemporaryDirectory(prefix="convgen-") as temporary:
         draft = Path(temporary)
+        for name, content in data.items():
+            (draft / name).write_bytes(content)
         if source_only:
             builder.write_files(draft, sources.files)
         else:
-            stages.compile_into({draft: module}, progress, static=True)
-        for name, content in data.items():
-            (draft / name).write_bytes(content)
+            stages.compile_into({draft: module}, progress, static=spec.target != "wasm")
         _publish(draft, destination(spec.name, out), files)
     return folder
 
@@ -134,6 +132,8 @@ def destination(name: str, out: Path) -> Path:
 def isas(names: Sequence[str], source_only: bool) -> tuple[str, ...]:
     """The instruction sets to build for: `names`, or without any all that the compiler has."""
     wanted = {ISAS[name].architecture for name in names} - {PORTABLE.architecture}
+    if SIMD128.name in names:
+        raise ValueError(f"--isa {SIMD128.name} is WebAssembly's; use --model and --target wasm")
     if len(wanted) > 1:
         raise ValueError(f"--isa mixes architectures ({', '.join(names)}); build a module for each")
     if source_only:

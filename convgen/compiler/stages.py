@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING
 
 from convgen.compiler.emit import manifest
 from convgen.compiler.plan.spec import Spec
-from convgen.compiler.toolchain import cache_folder, cc, host, keys
+from convgen.compiler.toolchain import cache_folder, cc, host, keys, wasm
 from convgen.compiler.toolchain.tools import Toolchain, ToolchainError
 from convgen.runtime.library import PARSED_DECLARATIONS, Library, parse_declarations
 
@@ -48,6 +48,8 @@ def toolchain(spec: Spec, *, generic: bool = False) -> Toolchain:
         from convgen.compiler.toolchain import nvcc
 
         return nvcc.toolchain(spec, generic=generic)
+    if spec.target == "wasm":
+        return wasm.toolchain(generic=generic)
     return cc.toolchain(spec, generic=generic)
 
 
@@ -97,7 +99,8 @@ def compile_into(
         archive = spec.archive if static else None
         jobs.append(builder.Job(folder, spec.library, sources.units, toolchain(spec), archive))
     with ThreadPoolExecutor(1) as pool:
-        parsed = [pool.submit(_parse_header, folder, it.spec) for folder, it in folders.items()]
+        native = {folder: it.spec for folder, it in folders.items() if it.spec.target != "wasm"}
+        parsed = [pool.submit(_parse_header, folder, spec) for folder, spec in native.items()]
         builder.build(jobs, progress)
     for future in parsed:
         future.result()

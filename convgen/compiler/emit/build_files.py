@@ -17,12 +17,13 @@ _LANGUAGES = {"CC": "C", "CXX": "CXX", "NVCC": "CUDA"}
 def build_files(spec: Spec, library: Sources, toolchain: Toolchain, command: str) -> dict[str, str]:
     """Both files by name. `command` is the one that generated the module."""
     return {
-        "Makefile": _makefile(spec, library, toolchain, command),
+        "Makefile": makefile(spec, library, toolchain, command),
         "CMakeLists.txt": _cmake_lists(spec, library, command),
     }
 
 
-def _makefile(spec: Spec, library: Sources, toolchain: Toolchain, command: str) -> str:
+def makefile(spec: Spec, library: Sources, toolchain: Toolchain, command: str) -> str:
+    """The first of them alone."""
     compiled = {unit.path for unit in library.units}
     return render(
         "build/Makefile.j2",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from convgen.compiler import paths
 from convgen.compiler.emit import manifest
@@ -11,7 +11,6 @@ from convgen.compiler.emit.build_files import build_files
 from convgen.compiler.emit.rendering import Sources, render
 from convgen.compiler.plan.spec import GRADS, Spec
 from convgen.compiler.toolchain.tools import Toolchain
-from convgen.runtime.library import PARSED_DECLARATIONS
 
 _RUNTIME_FOLDER = "_runtime"
 
@@ -48,15 +47,8 @@ def wrapped(
         "hatch_build.py": render("python/hatch_build.py.j2", spec),
         **build_files(spec, library, toolchain, command),
     }
-    more = {"digests": {name: manifest.digest(it) for name, it in data.items()}} if data else {}
-    names = sorted(all_files(spec, [*files, *(data or ())]))
-    files[manifest.FILE] = manifest.manifest(spec, files=names, **more)
+    files[manifest.FILE] = manifest.listing(spec, files, data or {})
     return Sources(files, library.units)
-
-
-def all_files(spec: Spec, rendered: Iterable[str]) -> set[str]:
-    """Every file of a module: the rendered ones, and those that compiling adds."""
-    return {*rendered, manifest.FILE, spec.library, spec.archive, PARSED_DECLARATIONS}
 
 
 def build_command(spec: Spec) -> str:

@@ -28,6 +28,9 @@ class Isa:
 #: Plain C11, for any processor. Its "vectors" have one lane, of any type.
 PORTABLE = Isa("portable", "any", 0, 32)
 
+#: WebAssembly has no registers. The engine gives it those of the processor.
+SIMD128 = Isa("simd128", "wasm32", 16, 16)
+
 #: The fastest of each architecture comes first.
 ISAS = {
     isa.name: isa
@@ -43,6 +46,7 @@ ISAS = {
         Isa("avx2", "x86_64", 32, 16, ("avx2", "fma", "f16c")),
         Isa("sse2", "x86_64", 16, 16),
         Isa("neon", "aarch64", 16, 32),
+        SIMD128,
         PORTABLE,
     )
 }

@@ -64,7 +64,7 @@ class Spec:
     @property
     def library(self) -> str:
         """The shared library's file name, on every system."""
-        return f"lib{self.name}.so"
+        return f"{self.name}.wasm" if self.target == "wasm" else f"lib{self.name}.so"
 
     @property
     def archive(self) -> str:

@@ -15,6 +15,7 @@ from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import cc, host
 from convgen.compiler.toolchain.builder import Progress
 from convgen.network.ir.network import Network
+from convgen.network.module import wasm
 from convgen.network.module.options import Options
 from convgen.network.module.python.network import INITIAL
 from convgen.network.module.report import report as report_lines
@@ -42,14 +43,21 @@ def build(
     if spec.openmp and not source_only and not cc.has_openmp(cc.find()):
         stages.warn_serial()
         spec = replace(spec, openmp=False)
-    threads = threads or max(_LEAST_THREADS, host.cores())
+    is_native = spec.target == "cpu"
+    threads = (threads or max(_LEAST_THREADS, host.cores())) if is_native else 1
     command = _command(program, spec, threads)
-    made = compiled(program, spec, threads, observe)
-    python = _python(spec, command)
+    # WebAssembly is one more instruction set to the kernels.
+    made = compiled(program, replace(spec, target="cpu"), threads, observe, has_files=is_native)
     toolchain = stages.toolchain(spec, generic=source_only)
-    about = "A network's training passes" if program.trains else "A network's forward pass"
     data = {INITIAL: initial_file(made.network.state)}
-    whole = wrapped(spec, made.sources, toolchain, command, python, data=data, description=about)
+    if is_native:
+        python = _python(spec, command)
+        about = "A network's training passes" if program.trains else "A network's forward pass"
+        whole = wrapped(
+            spec, made.sources, toolchain, command, python, data=data, description=about
+        )
+    else:
+        whole = wasm.package(spec, made, toolchain, command, data)
     module = stages.Rendered(spec, whole)
     out = options.folder.parent
     folder = modules.install(module, out, source_only=source_only, progress=progress, data=data)
@@ -94,8 +102,7 @@ def _command(program: Network, spec: Spec, threads: int) -> str:
         "--train PATTERN..." * is_partial if program.trains else "--inference",
         "--input-grad" * program.input_grad,
         f"--algorithm {spec.algorithm}" * (spec.algorithm != "auto"),
-        f"--isa {' '.join(spec.isas)}",
-        f"--threads {threads}",
-        "--no-openmp" * (not spec.openmp),
     ]
+    native = [f"--isa {' '.join(spec.isas)} --threads {threads}", "--no-openmp" * (not spec.openmp)]
+    words += native if spec.target == "cpu" else [f"--target {spec.target}"]
     return " ".join(filter(None, words))

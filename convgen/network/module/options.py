@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from convgen.compiler import modules
-from convgen.compiler.plan.isa import ISAS
+from convgen.compiler import modules, stages
+from convgen.compiler.plan.isa import ISAS, SIMD128
 from convgen.compiler.plan.spec import Spec
 from convgen.runtime import arguments
 
-TARGETS = ("cpu",)
+TARGETS = ("cpu", "wasm")
 ALGORITHMS = ("auto", "direct")
 
 
@@ -41,7 +41,11 @@ class Options:
         if not os.fspath(self.out):
             raise ValueError("--out is empty; give a folder, such as generated or .")
         arguments.threads(self.threads)
-        _ = self.folder, self.spec
+        if self.target == "wasm" and (set(self._isas) - {SIMD128.name} or (self.threads or 1) > 1):
+            raise ValueError(
+                "--target wasm runs on one thread with 128-bit SIMD; leave --isa and --threads out"
+            )
+        _ = self.folder, stages.toolchain(self.spec, generic=self.source_only)
 
     @property
     def _isas(self) -> Sequence[str]:
@@ -54,6 +58,9 @@ class Options:
 
     @cached_property
     def spec(self) -> Spec:
-        """What the kernels are generated for."""
+        """What the module is generated for."""
+        if self.target == "wasm":
+            isas: tuple[str, ...] = (SIMD128.name,)
+            return Spec(self.name, 1, "wasm", algorithm=self.algorithm, isas=isas, openmp=False)
         isas = modules.isas([name for name in ISAS if name in self._isas], self.source_only)
         return Spec(self.name, 1, algorithm=self.algorithm, isas=isas, openmp=self.openmp)
