@@ -49,7 +49,7 @@ def _cmake_lists(spec: Spec, library: Sources, command: str) -> str:
         tool = generic.compiler_of(unit.path)
         flags = tuple(flag for flag in tool.flags + unit.flags if flag != "-fopenmp")
         groups.setdefault((_LANGUAGES[tool.variable], flags), []).append(unit.path)
-    return render("build/CMakeLists.txt.j2", spec, command=command, groups=groups)
+    return render("build/CMakeLists.txt.j2", spec, command=command, groups=groups, cc=cc)
 
 
 def _quoted_for_make(words: Iterable[str]) -> str:

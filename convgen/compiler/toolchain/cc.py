@@ -37,6 +37,9 @@ APPLE_OPENMP_LINK = ("-Wl,-undefined,dynamic_lookup",)
 #: Without this, a program on macOS would look for a library in its working folder only.
 INSTALL_NAME = "-Wl,-install_name,@rpath/"
 
+#: gcc keeps AVX vectors on a stack that 64-bit Windows aligns to 16 bytes only (gcc's bug 54412).
+MINGW_FLAGS = ("-Wa,-muse-unaligned-vector-move",)
+
 INSTALL_COMPILER = (
     "Install gcc (Debian, Ubuntu: `apt install build-essential`; Fedora: `dnf install gcc`; "
     "macOS: `brew install gcc`), or set CC to a C compiler."
@@ -84,7 +87,9 @@ def find() -> tuple[str, ...]:
 def find_native() -> tuple[str, ...]:
     """A C compiler whose programs run here, which `CC`'s may not."""
     command = find()
-    if not os.environ.get("CC") or architecture(command) == host.architecture():
+    if not os.environ.get("CC") or (
+        architecture(command) == host.architecture() and not _is_mingw(command)
+    ):
         return command
     return find_program("HOSTCC", _PROGRAMS, "Set HOSTCC to a C compiler for this machine.")
 
@@ -100,12 +105,18 @@ def _toolchain(command: tuple[str, ...], openmp: bool, library: str, macos: bool
     compiling = linking = OPENMP * openmp
     if openmp and macos and "gcc-" not in command[0]:
         compiling, linking = APPLE_OPENMP, APPLE_OPENMP_LINK
+    compiling += MINGW_FLAGS * _is_mingw(command)
     named = (INSTALL_NAME + library,) * macos
     return Toolchain(
         compilers={".c": Tool("CC", command, FLAGS + compiling)},
         linker=Tool("CC", command, ("-shared", *named)),
         libraries=(*linking, "-lm"),
     )
+
+
+def _is_mingw(command: tuple[str, ...]) -> bool:
+    """A cross-compiler has its target in its name, so this needs no process."""
+    return any("mingw32-gcc" in os.path.basename(word) for word in command)
 
 
 def works(command: tuple[str, ...]) -> bool:
