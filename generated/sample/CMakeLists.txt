@@ -18,5 +18,10 @@ set_source_files_properties(src/entry.c PROPERTIES LANGUAGE C
     COMPILE_OPTIONS "-std=gnu11;-O2;-ffp-contract=fast;-fPIC;-fvisibility=hidden;-pipe")
 set_target_properties(sample PROPERTIES UNITY_BUILD OFF)
 
+# gcc keeps AVX vectors on a stack that Windows aligns to 16 bytes only.
+if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(sample PRIVATE -Wa,-muse-unaligned-vector-move)
+endif()
+
 find_package(OpenMP REQUIRED COMPONENTS C)
 target_link_libraries(sample PRIVATE OpenMP::OpenMP_C m)

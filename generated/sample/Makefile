@@ -21,6 +21,11 @@ LIBRARIES := $(filter-out -fopenmp,$(LIBRARIES)) -Wl,-undefined,dynamic_lookup
 endif
 endif
 
+# gcc keeps AVX vectors on a stack that Windows aligns to 16 bytes only.
+ifneq ($(findstring w64-mingw,$(shell $(CC) -dumpmachine)),)
+COMPILE_C += -Wa,-muse-unaligned-vector-move
+endif
+
 HEADERS = \
     sample.h \
     src/pass_call.h

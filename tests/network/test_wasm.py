@@ -78,7 +78,8 @@ def test_training_and_its_state_agree_with_the_native_module(pair, batch):
     net.step(0.1, "adamw")
     net.save(folder / "before.state")
     script = """
-const other = await Network.create({state: fs.readFileSync("before.state"), wasm: fs.readFileSync("net.wasm")});
+const state = fs.readFileSync("before.state"), wasm = fs.readFileSync("net.wasm");
+const other = await Network.create({state, wasm});
 const [tokens, mask, domain, targets] = given.inputs;
 const inputs = [BigInt64Array.from(tokens, BigInt), mask, Int32Array.from(domain), floats(targets)];
 found.outputs = other.forward(...inputs);
@@ -109,7 +110,8 @@ def test_the_losses_agree_with_the_native_module(pair):
     names = ["mean_squared_error", "mean_absolute_error"]
     names += ["binary_cross_entropy", "binary_cross_entropy_with_logits"]
     script = """
-for (const name of given.names) found[name] = net[name](floats(given.values), floats(given.targets));
+for (const name of given.names)
+  found[name] = net[name](floats(given.values), floats(given.targets));
 found.cross_entropy = net.cross_entropy(floats(given.values), given.labels);
 """
     found = node(pair[0], script, names=names, values=values, targets=targets, labels=labels)
