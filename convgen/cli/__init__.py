@@ -14,6 +14,7 @@ from convgen.cli.build import build
 from convgen.cli.cache import cache
 from convgen.cli.check_gpu import check_gpu
 from convgen.cli.doctor import doctor
+from convgen.cli.export import export
 from convgen.cli.formulas import formulas
 from convgen.cli.values import Command, SeveralValues
 from convgen.compiler.toolchain.tools import ToolchainError
@@ -64,6 +65,7 @@ def _options(
 
 
 app.command(cls=SeveralValues)(_reporting_mistakes(build))
+app.command(cls=SeveralValues)(_reporting_mistakes(export))
 app.command(cls=SeveralValues)(_reporting_mistakes(formulas))
 app.command(cls=Command)(_reporting_mistakes(bench))
 app.command(cls=SeveralValues)(_reporting_mistakes(check_gpu))

@@ -57,6 +57,15 @@ def build(
     train: Annotated[
         list[str] | None, _list_option("PATTERN", "With --model, the parameters to train.")
     ] = None,
+    freeze: Annotated[
+        list[str] | None, _list_option("PATTERN", "With --model, the tensors that do not change.")
+    ] = None,
+    inference: Annotated[
+        bool, typer.Option("--inference", help="With --model, the forward pass alone.")
+    ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="With --model, print the program after each pass.")
+    ] = False,
     input_grad: Annotated[
         bool, typer.Option("--input-grad", help="With --model, the input's gradient too.")
     ] = False,
@@ -123,22 +132,33 @@ def build(
         network.refuse_flags(dims=dims, layers=layers, order=order, grad=grad, dilation=dilation)
         network.refuse_flags(transposed=transposed, kernel_size=kernel_size, stride=stride)
         network.refuse_flags(arch=arch or None, emulate=emulate, tf32=tf32)
-        network.check_dtypes(choices(dtype, _DTYPES, "--dtype"))
         from convgen.network.module.build import Options
         from convgen.network.module.build import build as build_network
 
         name = _name_of(model, "model") if name is None else name
         isas = choices(isa, ISAS, "--isa")
         options = Options(name, out, target, isas, algorithm, threads, not no_openmp, source_only)
+        precision = network.precision(choices(dtype, _DTYPES, "--dtype"))
         with _reported(options.folder, "Network", source_only):
-            program = network.compiled(model, input_shape, train, input_grad)
+            program, listing = network.lowered(
+                model,
+                input_shape or (),
+                train or (),
+                freeze or (),
+                input_grad,
+                inference,
+                precision,
+            )
             lines: list[str] = []
+            observe = network.explaining(program) if explain else None
             with _progress(name) as progress:
-                build_network(program, options, progress=progress, report=lines.append)
-            typer.echo("\n".join([*lines, ""]))
+                build_network(
+                    program, options, progress=progress, observe=observe, report=lines.append
+                )
+            typer.echo("\n".join([*lines, *listing, ""]))
         return
-    if input_shape or train or input_grad or threads:
-        raise ValueError("--input-shape, --train, --input-grad and --threads need --model")
+    network.require_model(input_shape=input_shape, train=train, freeze=freeze, threads=threads)
+    network.require_model(input_grad=input_grad, inference=inference, explain=explain)
     if layers is not None:
         geometry = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
         known = _known_layers(layers, order, dtype, dims=dims, transposed=transposed, **geometry)

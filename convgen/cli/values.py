@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 
 _LIMIT = 2**31
 _NUMBERS = re.compile(r"\s*([+-]?[0-9]{1,40}(\s*[,x\s]\s*[+-]?[0-9]{1,40})*)\s*,?\s*")
+_PATTERNS = ("--train", "--freeze")
 _PER_AXIS = (
     *("--kernel-size", "--stride", "--dilation", "--padding"),
     *("--input-size", "--output-size", "--output-padding"),
@@ -66,7 +67,7 @@ class SeveralValues(Command):
         for arg in args:
             if arg.startswith("-"):
                 flag = arg.partition("=")[0]
-            elif flag == "--train" and joined[-1] != flag:  # a pattern may hold any character
+            elif flag in _PATTERNS and joined[-1] != flag:  # a pattern may hold any character
                 joined.append(flag)
             elif flag in several and joined[-1] != flag:
                 arg = f"{joined.pop()} {arg}"

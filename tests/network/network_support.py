@@ -9,10 +9,13 @@ import warnings
 import numpy as np
 import onnx
 import torch
+from onnx.helper import np_dtype_to_tensor_dtype as kind_of
 from torch import nn
+from typer.testing import CliRunner
 
+from convgen.cli import app
 from convgen.compiler.toolchain import host
-from convgen.network.frontends.onnx import inputs, lowering, model
+from convgen.network.frontends.onnx import lowering, model
 from convgen.network.module import build as module
 
 _numbers = itertools.count()
@@ -29,21 +32,23 @@ def export(network, examples, path, *, training=True, **options):
 
 
 def graph(path, nodes, shapes, outputs=("y",), opset=17, **initializers):
-    """Write a model whose float32 inputs have `shapes`, by name."""
-    declared = [onnx.helper.make_tensor_value_info(n, 1, shape) for n, shape in shapes.items()]
+    """Write a model whose inputs are like the arrays in `shapes`, or float32 of those shapes."""
+    declared = [
+        onnx.helper.make_tensor_value_info(name, kind_of(given.dtype), given.shape)
+        if isinstance(given, np.ndarray)
+        else onnx.helper.make_tensor_value_info(name, 1, given)
+        for name, given in shapes.items()
+    ]
     results = [onnx.helper.make_tensor_value_info(name, 1, None) for name in outputs]
     tensors = [onnx.numpy_helper.from_array(np.asarray(a), n) for n, a in initializers.items()]
     whole = onnx.helper.make_graph(nodes, "test", declared, results, tensors)
     opsets = [onnx.helper.make_opsetid("", opset)]
-    onnx.save(onnx.helper.make_model(whole, opset_imports=opsets), path)
+    onnx.save(onnx.helper.make_model(whole, opset_imports=opsets, ir_version=10), path)
     return path
 
 
 def program(path, shapes=(), train=(), input_grad=True, **options):
-    read = model.read(path)
-    return lowering.lower(
-        read, inputs.input_shapes(read, shapes), train, input_grad=input_grad, **options
-    )
+    return lowering.lower(model.read(path), shapes, train, input_grad=input_grad, **options)
 
 
 def imported(folder):
@@ -60,6 +65,18 @@ def build(path, shapes=(), train=(), input_grad=True, isa=None, **lowered):
     return imported(
         module.build(program(path, shapes, train, input_grad, **lowered), options)
     ).Network
+
+
+def command(*words):
+    return CliRunner().invoke(app, list(map(str, words)))
+
+
+def refusal(path, *flags):
+    """What `convgen build` says as it stops, having written nothing."""
+    result = command("build", "--model", path, "--out", out := path.parent / "out", *flags)
+    assert result.exit_code == 2, result.output
+    assert not out.exists()
+    return result.output
 
 
 class Together(nn.ModuleList):
@@ -133,7 +150,8 @@ def compare(net, network, arrays, training=True, tolerance=2e-5):
 
 def built(members, examples, folder, **options):
     network = disturbed(Together(members))
-    return build(export(network, examples, folder / "net.onnx"), **options), network, examples
+    path, names = export(network, examples, folder / "net.onnx"), dict(network.named_parameters())
+    return build(path, train=list(names), **options), network, examples
 
 
 def check(Network, network, examples):

@@ -6,14 +6,11 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from network_support import build, compare, disturbed, export, graph, program
+from network_support import build, compare, disturbed, export, graph, program, refusal
 from onnx.helper import make_node
-from small_networks import NETWORKS, Lambda, normed
+from small_networks import NETWORKS, normed
 from torch import nn
-from torch.nn.utils.parametrizations import weight_norm
-from typer.testing import CliRunner
 
-from convgen.cli import app
 from convgen.network.frontends.onnx import model
 from convgen.network.ir.limits import MAX_NODES
 
@@ -23,26 +20,32 @@ X = {"x": [2, 3]}
 W = np.float32([1, 2, 3])
 
 
-def refusal(path, *flags):
-    out = path.parent / "out"
-    result = CliRunner().invoke(app, ["build", "--model", str(path), "--out", str(out), *flags])
-    assert result.exit_code == 2, result.output
-    assert not out.exists()
-    return result.output
-
-
-def test_all_unsupported_nodes_are_named_at_once(tmp_path):
+def test_every_cause_is_named_at_once_and_only_once(tmp_path):
     nodes = [
-        make_node("Hardmax", ["x"], ["a"], "first"),
-        make_node("Swirl", ["a"], ["b"], "second", domain="custom"),
-        make_node("Conv", ["b", "w"], ["c"], "victim"),
-        make_node("Cast", ["c"], ["d"], "third", to=onnx.TensorProto.INT32),
-        make_node("Reshape", ["x", "d"], ["y"], "fourth"),
+        make_node("Mul", ["x", "w"], ["m"]),
+        make_node("Hardmax", ["m"], ["h"], "first"),
+        make_node("Hardmax", ["h"], ["a"], "again"),
+        make_node("LSTM", ["a"], ["r"], "recurrent"),
+        make_node("Swirl", ["r"], ["b"], "second", domain="custom"),
+        make_node("Conv", ["b", "k"], ["c"], "victim"),
+        make_node("Cast", ["c"], ["d"], "third", to=onnx.TensorProto.DOUBLE),
+        make_node("Reshape", ["d", "bytes"], ["y"], "fourth"),
     ]
-    text = refusal(graph(tmp_path / "net.onnx", nodes, X, w=np.ones((1, 1, 1), np.float32)))
-    assert "4 nodes" in text
-    for words in ("'first' (Hardmax)", "custom.Swirl", "only float32", "shape must be constant"):
-        assert words in text
+    inputs = X | {"bytes": np.zeros(2, np.uint8)}
+    text = refusal(graph(tmp_path / "net.onnx", nodes, inputs, w=W, k=W.reshape(1, 1, 3)))
+    assert "victim" not in text
+    for words in (
+        "'bytes' (input): it needs uint8",
+        "'first', 'again' (Hardmax)",
+        'the backend "convgen"',
+        "custom.Swirl",
+        "it needs double",
+        "shape must be constant",
+        "--train '*' --freeze w",
+    ):
+        assert text.count(words) == 1, text
+    text = refusal(graph(tmp_path / "net.onnx", nodes[:2], {"x": ["n", 3]}, ["h"], w=W))
+    assert all(words in text for words in ("--input-shape 8,3", "Hardmax", "--freeze w"))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +59,12 @@ def test_all_unsupported_nodes_are_named_at_once(tmp_path):
         (RELU, X, ["--dims", "2"], "does not go with --dims"),
         (RELU, X, ["--target", "cuda"], "--target"),
         (SCALED, X, ["--train", "v*"], "matches no parameter"),
-        (SCALED, X, ["--input-shape", "2,4"], "do not agree"),
+        (SCALED, {"x": [2, "n"]}, ["--input-shape", "2,4"], "do not agree"),
+        (RELU, X, ["--input-shape", "2,4"], "only the batch can change"),
+        (RELU, X, ["--inference", "--input-grad"], "does not go with --input-grad"),
+        (RELU, X, ["--dtype", "float16"], "float32 or bfloat16"),
+        (RELU, X, [], "add --input-grad"),
+        (SCALED, X, ["--freeze", "v"], "--freeze 'v' matches no"),
         ([make_node("Add", ["x", "y"], ["a"]), make_node("Neg", ["a"], ["y"])], X, [], "cycle"),
         ([make_node("Relu", ["z"], ["y"])], X, [], "nothing makes"),
         ([make_node("Add", ["x"], ["y"])], X, [], "lacks input 1"),
@@ -122,11 +130,60 @@ def test_functions(tmp_path):
     assert "cycle" in refusal(nested(1, [make_node("F1", ["x"], ["y"], domain="own")]))
 
 
+@pytest.mark.parametrize(("own", "theirs"), [(21, 21), (21, 11), (13, 20)])
+def test_a_function_has_its_own_defaults_and_opset(own, theirs, tmp_path):
+    header = f'<domain: "my", opset_import: ["": {theirs}, "my": 1]>'
+    total = "a = Constant<value_ints = [1]>() y = ReduceSum(x, a)"
+    total = total if theirs >= 13 else "y = ReduceSum<axes = [1]>(x)"
+    text = f"""
+        <ir_version: 10, opset_import: ["": {own}, "my": 1]>
+        net (float[2, 3] x) => (float[2, 1] y) {{
+            a = my.Leak(x)
+            b = my.Outer(a)
+            c = my.Outer<j: float = 3.0>(b)
+            d = my.Leak<k: float = 7.0>(c)
+            y = my.Sum(d)
+        }}
+        {header} Leak<k: float = 0.5>(x) => (y) {{ y = LeakyRelu<alpha: float = @k>(x) }}
+        {header} Sum(x) => (y) {{ {total} }}
+        {header} Inner<i>(x) => (y) {{ y = my.Leak<k: float = @i>(x) }}
+        {header} Outer<j>(x) => (y) {{ y = my.Inner<i: float = @j>(x) }}
+    """
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "net.onnx")
+    read = model.read(path)
+    assert [node.attributes["alpha"] for node in read.nodes[:4]] == [0.5, 0.5, 3, 7]
+    onnx.checker.check_model(read.proto, full_check=True)
+    assert program(path).outputs[0].shape == (2, 1)
+
+
+def test_corners_of_the_format(tmp_path):
+    """An old Dropout, two in one branch, blank outputs, and a Resize that changes no size."""
+    drops = [make_node("Dropout", ["wide"], [name], ratio=0.5) for name in "ab"]
+    results = [onnx.helper.make_tensor_value_info(name, 1, None) for name in "ab"]
+    arm = onnx.helper.make_graph(drops, "arm", [], results)
+    nodes = [
+        make_node("If", ["c"], ["first", "second"], then_branch=arm, else_branch=arm),
+        make_node("Resize", ["x", "none", "scales"], ["resized"], mode="linear"),
+        make_node("BatchNormalization", ["x", *"szzs"], ["normed", "", "", "", ""], epsilon=0.0),
+    ]
+    inputs = {"x": np.arange(36, dtype="f").reshape(2, 3, 6), "wide": np.ones((2, 2000), "f")}
+    stored = {"c": True, "none": W[:0], "scales": np.float32([1, 1, 1.1]), "s": W / W, "z": 0 * W}
+    outputs = "first", "second", "resized", "normed"
+    path = graph(tmp_path / "net.onnx", nodes, inputs, outputs, 11, **stored)
+    net = build(path, freeze=["*"])()
+    first, second, resized, normed = net.forward(*inputs.values())
+    assert (first == 0).mean() == pytest.approx(0.5, abs=0.04)
+    assert (first == second).mean() == pytest.approx(0.5, abs=0.04)
+    assert (net.forward(*inputs.values(), training=False)[0] == 1).all()
+    assert np.array_equal(resized, inputs["x"])
+    np.testing.assert_allclose(normed, inputs["x"], 1e-6)
+
+
 def test_names_stay_text(tmp_path):
     odd = 'a"*/ \\\n??/ {{ x }} ../é'
     nodes = [make_node("Mul", [f"in{odd}", odd], [f"out{odd}"], odd)]
     path = graph(tmp_path / "net.onnx", nodes, {f"in{odd}": [2, 3]}, [f"out{odd}"], **{odd: W})
-    net = build(path)()
+    net = build(path, train=[odd])()
     assert list(net.parameters) == [odd]
     assert np.array_equal(net.forward(np.ones((2, 3), np.float32))[1], W)
 
@@ -137,61 +194,13 @@ def test_the_missing_extra_is_explained(tmp_path, monkeypatch):
     assert "pip install onnx" in refusal(path)
 
 
-def test_mixing_samples_fixes_the_batch(tmp_path):
-    options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
-    for function, least in [
-        (lambda x: x.reshape(x.shape[0], -1) - x.mean(0), 1),
-        (lambda x: x / x.shape[0], 4),
-        (lambda x: x + x[:1], 4),
-        (lambda x: x @ x.T, 4),
-        (lambda x: torch.cat([x, x]), 4),
-    ]:
-        path = export(Lambda(function), [torch.zeros(4, 3)], tmp_path / "net.onnx", **options)
-        assert program(path, [(4, 3)]).least_batch == least
-
-
 @pytest.mark.parametrize("opset", [9, 11, 13, 17, 20])
 def test_opsets(opset, tmp_path):
     layers = nn.BatchNorm1d(6), nn.ReLU6(), nn.GroupNorm(2, 6), nn.GELU(), nn.AvgPool1d(3, 2, 1)
     network, x = disturbed(nn.Sequential(*layers, nn.Softmax(1))).eval(), torch.randn(3, 6, 9)
     path = export(network, [x], tmp_path / "net.onnx", training=False, opset_version=opset)
-    found = compare(build(path)(), network, [x], training=False)
+    found = compare(build(path, train=["*"])(), network, [x], training=False)
     assert found.keys() >= dict(network.named_parameters()).keys()
-
-
-def test_what_an_export_for_inference_changes_is_pointed_out(tmp_path):
-    def warnings(network, **options):
-        path = export(network, [torch.zeros(2, 3, 8, 8)], tmp_path / "net.onnx", **options)
-        return " ".join(program(path).warnings)
-
-    layer, twins = normed(3, 4, 3), nn.Sequential(nn.BatchNorm2d(3), nn.BatchNorm2d(3))
-    assert "share" in warnings(twins, training=False)
-    assert "looks folded" in warnings(layer, training=False, do_constant_folding=True)
-    assert not warnings(layer) + warnings(twins) + warnings(weight_norm(nn.Conv2d(3, 1, 1)))
-
-
-def test_weight_normalisation_of_one_channel_is_trained(tmp_path):
-    network = weight_norm(nn.Conv1d(3, 1, 3))
-    state = program(export(network, [torch.zeros(2, 3, 9)], tmp_path / "net.onnx")).state
-    assert {weight.name for weight in state.weights} == dict(network.named_parameters()).keys()
-
-
-def test_parameters_that_are_not_trained_are_pointed_out(tmp_path):
-    parts = (nn.Parameter(torch.rand(shape)) for shape in ((2, 1), (3,), (1,)))
-    network = Lambda(lambda x, token, by, power: torch.cat([token, x / by], 1) ** power, *parts)
-    warning = program(export(network, [torch.ones(2, 3)], tmp_path / "net.onnx")).warnings[0]
-    assert "'part0', 'part1', 'part2' will not be trained" in warning
-
-
-@pytest.mark.slow
-def test_what_the_default_exporter_works_out(tmp_path):
-    plain = nn.GroupNorm(2, 4, affine=False), nn.LayerNorm(5, elementwise_affine=False)
-    network = nn.Sequential(weight_norm(nn.Conv1d(3, 4, 1, bias=False)), *plain).eval()
-    torch.onnx.export(network, (torch.ones(2, 3, 5),), path := tmp_path / "net.onnx", verbose=False)
-    compiled = program(path)
-    (weight,) = compiled.state.weights
-    assert weight.shape == (4, 3, 1)
-    assert f"renamed '{weight.name}'" in compiled.warnings[0]
 
 
 @pytest.mark.slow
@@ -201,8 +210,8 @@ def test_the_default_exporter(make, tmp_path):
     network, x = disturbed(make()).eval(), torch.randn(3, *NETWORKS[make])
     torch.onnx.export(network, (x,), path := tmp_path / "net.onnx", verbose=False)
     if make.__name__ in ("resnet", "mobilenet"):
-        assert "looks folded" in " ".join(program(path).warnings)
-    net, exact = build(path)(), x.double().requires_grad_()
+        assert "that the export folded" in refusal(path)
+    net, exact = build(path, train=["*"])(), x.double().requires_grad_()
     y = network.double()(exact)
     y.square().sum().backward()
     found = net.forward(x.numpy())

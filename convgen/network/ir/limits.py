@@ -12,7 +12,7 @@ MAX_TAPS = 2**22
 MAX_ARENA_BYTES = 2**36
 
 _SHOWN = 80
-_NAMED = 200
+_NAMED = 8
 
 
 class Unsupported(ValueError):
@@ -31,11 +31,18 @@ def require(condition: object, problem: str) -> None:
 
 
 def refusal(failures: Sequence[tuple[str, Exception]], verb: str) -> ValueError:
-    """One error for all the nodes that failed, each given by its title."""
-    lines = [f"{title}: {_reason(error)}" for title, error in failures]
-    # Past a screenful or two, one node stands for all that have the same operator and reason.
-    later = {line.partition("' (")[2]: line for line in lines[_NAMED:]}
-    lines[_NAMED:] = [f"{line}; perhaps others too" for line in later.values()]
+    """One error for all the nodes that failed, with each cause once.
+
+    A node is given by its title, which is its name and then its operator in brackets.
+    """
+    causes: dict[str, list[str]] = {}
+    for title, error in failures:
+        name, bracket, operator = title.rpartition(" (")
+        causes.setdefault(f"{bracket}{operator}: {_reason(error)}", []).append(name)
+    lines = []
+    for cause, names in causes.items():
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        lines.append(", ".join(names[:_NAMED]) + more + cause)
     count = "1 node" if len(failures) == 1 else f"{len(failures)} nodes"
     return ValueError("\n  ".join([f"{count} cannot be {verb}:", *lines]))
 

@@ -104,6 +104,7 @@ class Network:
     input_grad: bool
     operators: Mapping[str, int]
     warnings: tuple[str, ...] = ()
+    fixed_by: str = ""  # why the batch cannot change, if a front end can name the node
 
     @property
     def trains(self) -> bool:

@@ -18,11 +18,12 @@ from convgen.network.ir.limits import MAX_CONSTANT, Unsupported
 Array = NDArray[Any]
 
 #: Operators that take time in proportion to their inputs and results, whose size is checked first.
-FOLDED = frozenset(OPERATORS) | {
+FOLDED = frozenset(filter(onnx.defs.has, OPERATORS)) | {
     *("Constant", "ConstantOfShape", "Range", "Shape", "Size", "Identity", "Cast", "CastLike"),
     *("Concat", "Gather", "Slice", "Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
-    *("Transpose", "Expand", "Tile", "ScatterND", "Floor", "Ceil", "Round", "Mod", "Sign", "Xor"),
+    *("Transpose", "Expand", "Tile", "ScatterND", "Mod", "Xor", "Trilu", "CumSum", "NonZero"),
     *("Sum", "ReduceProd", "ReduceSum", "ReduceMin", "ReduceMax", "ReduceMean", "ReduceL2"),
+    *("GatherElements", "IsNaN", "IsInf"),
 }
 
 
@@ -63,4 +64,6 @@ def _result_size(node: Node, inputs: Sequence[Array]) -> int:
         return sizes[0] // max(inputs[0].shape[node.attributes["axis"]], 1) * sizes[1]
     if node.operator in OPERATORS or node.operator in ("Mod", "Xor", "Sum"):
         return math.prod(np.broadcast_shapes(*(array.shape for array in inputs)))
+    if node.operator == "NonZero":
+        return sizes[0] * inputs[0].ndim
     return {"Shape": 0, "Size": 0, "CastLike": sum(sizes[:1])}.get(node.operator, sum(sizes))

@@ -1,164 +1,167 @@
-"""From a model's nodes to the IR, or to the list of all that cannot be compiled."""
+"""From a model to a network of the IR, or to one error with all that stands in the way."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
 
-import numpy as np
-
-from convgen.network.frontends.onnx import constants, initializers, model
-from convgen.network.frontends.onnx.constants import Array
+from convgen.network.frontends.onnx import constants, inputs, operators, training
+from convgen.network.frontends.onnx.flow import Flow
 from convgen.network.frontends.onnx.model import Model, Node
-from convgen.network.frontends.onnx.operators import LOWERINGS
-from convgen.network.frontends.onnx.operators.call import Call, Context
-from convgen.network.frontends.onnx.weights import state_of
-from convgen.network.ir import access
-from convgen.network.ir.builder import Builder, Constants, Value, traced
-from convgen.network.ir.graph import Graph
-from convgen.network.ir.limits import Unsupported, refusal, require, shown
-from convgen.network.ir.network import Network, Ports, State
+from convgen.network.frontends.onnx.operators.call import Context, Exported
+from convgen.network.frontends.onnx.walk import Shape, Walk
+from convgen.network.frontends.onnx.weights import Weights
+from convgen.network.ir.builder import Builder, Constants, traced
+from convgen.network.ir.folding import folded
+from convgen.network.ir.limits import refusal
+from convgen.network.ir.network import Network, State
 from convgen.network.ir.tensors import DType
 
-Shape = tuple[int, ...]
+_FREE_BATCH = "export the model with that batch, or with a free one (dynamic_axes)"
 
 
 def lower(
     source: Model,
-    shapes: Sequence[Shape],
+    shapes: Sequence[Shape] = (),
     train: Sequence[str] = (),
     *,
+    freeze: Sequence[str] = (),
     input_grad: bool = False,
+    inference: bool = False,
     dtype: DType = "float32",
 ) -> Network:
-    """The network for inputs of `shapes`, with the parameters that match `train` trained."""
-    roles = initializers.roles(source)
-    state, pool = state_of(source, roles, train), Constants()
-    batch = shapes[0][0] if shapes[0] else 1
+    """The network for inputs of `shapes`, or else of the file's. The options are `build`'s."""
+    weights = Weights.of(source)
 
-    def walked(training: bool) -> tuple[Graph, Ports, Context]:
-        def trace(builder: Builder) -> tuple[Graph, Ports, Context]:
-            ports, context = Ports(builder), Context(source, builder, training)
-            outputs = _Walk(context).run(ports, shapes, state)
-            return ports.graph(outputs, state, input_grad), ports, context
+    def chosen(taken: dict[Node, bool]) -> training.Choice:
+        flow = Flow(source, source.flat(taken))
+        choice = training.choose(weights, flow, train, freeze, input_grad)
+        return replace(choice, doubts="") if inference else choice
 
-        return traced(batch, pool, trace, dtype)
+    try:
+        shapes = inputs.input_shapes(source, shapes)
+    except ValueError as error:
+        raise _refusal(str(error), _unknown_operators(source), chosen({}).doubts) from None
+    tracer = _Tracer(source, weights.state(()), dtype, not inference)
+    if any(node.branches for node in source.nodes):
+        # The shapes decide which branches are taken, and those which weights a gradient reaches.
+        choice = chosen(tracer.at_any_batch(shapes).taken)
+    else:
+        choice = chosen({})
+    state = weights.state(choice.trained)
+    tracer = _Tracer(source, state, dtype, not inference, choice.frozen)
+    walk = tracer.at_any_batch(shapes)
+    if choice.doubts or walk.failures:
+        failures = str(refusal(walk.failures, "compiled")) if walk.failures else ""
+        raise _refusal(failures, choice.doubts)
 
-    graph, ports, context = walked(training=True)
-    graphs = {"training": graph}
-    if context.depends_on_mode:
-        graphs["inference"] = walked(training=False)[0]
-    warnings = list(initializers.warnings(source, roles))
+    walks = {"inference" if inference else "training": walk}
+    if walk.within.depends_on_mode and not inference:
+        walks["inference"] = replace(tracer, is_training=False).walk(shapes, walk.within.exported)
+    if fixing := (walk.reducing if inputs.fixed_batch(source) else None) or walk.mixing:
+        walk.within.builder.mixes_samples = True
+    graphs = {mode: it.ports.graph(it.outputs, state, input_grad) for mode, it in walks.items()}
+    if inference:
+        graphs["inference"] = folded(graphs["inference"])
+    batch, computed = walk.within.builder.batch, walk.shapes
+    cause = ""
     if batch > 1 and any(graph.is_fixed for graph in graphs.values()):
-        warnings.append(f"A node counts or mixes the samples, so the batch must be {batch}.")
-    nodes = Counter(n.operator for n in source.nodes if roles.varying.intersection(n.outputs))
-    named = tuple(ports.inputs), tuple(ports.outputs)
-    return Network(graphs, *named, state, pool, input_grad, nodes, tuple(warnings))
+        cause = f"{fixing.title if fixing else 'an output'} counts or mixes the samples"
+    return Network(
+        graphs,
+        tuple(walk.ports.inputs),
+        tuple(walk.ports.outputs),
+        state,
+        tracer.constants,
+        input_grad,
+        Counter(it.operator for it in source.flat(walk.taken) if _is_computed(it, computed)),
+        warnings=(f"The batch must be {batch}, since {cause}.",) if cause else (),
+        fixed_by=cause,
+    )
 
 
-class _Walk:
-    """Goes on past a node that fails, with a guess for its outputs, to find the other failures."""
-
-    def __init__(self, within: Context) -> None:
-        self._within, self._builder = within, within.builder
-        self._values: dict[str, Value | Array] = dict(within.model.initializers)
-        self._guessed: set[str] = set()
-        self._failures: list[tuple[str, Exception]] = []
-        #: What a constant would be if the batch were twice as large, where that is something else.
-        self._doubled: dict[str, Array] = {}
-        self._read = {*within.model.outputs, *(n for e in within.model.nodes for n in e.inputs)}
-
-    def run(self, ports: Ports, shapes: Sequence[Shape], state: State) -> list[tuple[str, Value]]:
-        """The model's outputs, with their names."""
-        network = self._within.model
-        for weight in state.weights:
-            self._values[weight.name] = Value.dense(weight.tensor, weight.shape)
-        for entry, shape in zip(network.inputs, shapes, strict=True):
-            readers = {node.operator for node in network.nodes if entry.name in node.inputs}
-            is_image = len(shape) > 2 and not readers & {
-                "Transpose",
-                "Reshape",
-                "Flatten",
-                "MatMul",
-            }
-            is_image &= any(node.operator.startswith("Conv") for node in network.nodes)
-            self._values[entry.name] = ports.take(entry.name, shape, is_image=is_image)
-        self._visit(network.nodes)
-        if self._failures:
-            raise refusal(self._failures, "compiled")
-        return [(name, self._builder.value(self._values[name])) for name in network.outputs]
-
-    def _visit(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            inputs = [self._values[name] if name else None for name in node.inputs]
-            try:
-                outputs = self._outputs(node, inputs)
-                extra = [name for name in node.outputs[len(outputs) :] if name in self._read]
-                if extra := list(filter(None, extra)):
-                    raise Unsupported(f"its output {shown(extra[0])} is used, but is not computed")
-            except (ValueError, TypeError, IndexError, KeyError, ArithmeticError) as error:
-                if isinstance(error, Unsupported) or not self._guessed.intersection(node.inputs):
-                    self._failures.append((node.title, error))
-                guess = next((given for given in inputs if given is not None), np.zeros(1))
-                outputs = [guess] * len(node.outputs)
-                self._guessed.update(filter(None, node.outputs))
-            if self._guessed.intersection(node.inputs):
-                self._guessed.update(filter(None, node.outputs))
-            self._values.update(zip(node.outputs, outputs, strict=False))
-
-    def _outputs(self, node: Node, inputs: list[Value | Array | None]) -> Sequence[Value | Array]:
-        if node.operator == "If":
-            return self._branch(node, inputs[0])
-        if node.operator in ("Shape", "Size") or (
-            node.operator in constants.FOLDED
-            and not any(isinstance(v, Value) for v in inputs[: 1 if _is_like(node) else None])
-        ):
-            return self._fold(node, inputs)
-        if node.operator not in LOWERINGS:
-            raise Unsupported("convgen has no such operator")
-        for name in self._doubled.keys() & node.inputs:
-            self._builder.mixes_samples |= self._doubled[name].dtype.kind == "f"
-        outputs = LOWERINGS[node.operator](Call(node, inputs, self._within))
-        return [outputs] if isinstance(outputs, Value) else outputs
-
-    def _fold(self, node: Node, inputs: list[Value | Array | None]) -> list[Array]:
-        opset = self._within.model.opset
-        outputs = constants.fold(node, [_stand_in(given, 1) for given in inputs], opset)
-        batched = any(isinstance(given, Value) and given.tensor.batched for given in inputs)
-        if (batched and not _is_like(node)) or self._doubled.keys() & node.inputs:
-            pairs = zip(node.inputs, inputs, strict=True)
-            doubled = [self._doubled.get(name, _stand_in(given, 2)) for name, given in pairs]
-            try:
-                others = constants.fold(node, doubled, opset)
-            except ValueError:
-                self._builder.mixes_samples, others = True, outputs
-            for name, output, other in zip(node.outputs, outputs, others, strict=True):
-                if not np.array_equal(output, other):
-                    self._doubled[name] = other
-        return outputs
-
-    def _branch(self, node: Node, condition: Value | Array | None) -> list[Value | Array]:
-        if condition is None or isinstance(condition, Value):
-            raise Unsupported("its condition must be constant, but depends on an input or a weight")
-        require(condition.size == 1, f"its condition has shape {condition.shape}")
-        graph = node.attributes["then_branch" if condition.item() else "else_branch"]
-        self._values.update({tensor.name: model.array(tensor) for tensor in graph.initializer})
-        self._read.update(entry.name for entry in graph.output)
-        self._read.update(name for inner in graph.node for name in inner.input)
-        opset = self._within.model.opset
-        self._visit(model.node(inner, node.index, opset) for inner in graph.node)
-        return [self._values[entry.name] for entry in graph.output]
+def _is_computed(node: Node, computed: Collection[str]) -> bool:
+    is_own = node.operator != "Constant" and node.proto.op_type != "If"
+    return is_own and any(name in computed for name in node.outputs)
 
 
-def _is_like(node: Node) -> bool:
-    return node.operator == "CastLike"
+def _refusal(*causes: str) -> ValueError:
+    return ValueError("\nAlso, ".join(filter(None, causes)))
 
 
-def _stand_in(given: Value | Array | None, batches: int) -> Array | None:
-    """A value's shape and type, with no memory behind it."""
-    if not isinstance(given, Value):
-        return given
-    shape = list(given.shape)
-    if given.tensor.batched:
-        shape[access.memory_order(given.axes)[0]] *= batches
-    return np.broadcast_to(np.float32(0), shape)
+def _unknown_operators(source: Model) -> str:
+    """What can be said of the nodes before the shapes are known."""
+    failures = [
+        (node.title, operators.missing(node.operator, is_folded=False))
+        for node in source.nodes
+        if node.operator not in (*operators.LOWERINGS, *constants.FOLDED, "If")
+    ]
+    return str(refusal(failures, "compiled")) if failures else ""
+
+
+@dataclass(frozen=True)
+class _Tracer:
+    """What the walks of one network share. The statistics in `frozen` stay."""
+
+    source: Model
+    state: State
+    dtype: DType
+    is_training: bool
+    frozen: Collection[str] = ()
+    constants: Constants = field(default_factory=Constants)
+
+    def walk(self, shapes: Sequence[Shape], exported: Exported | None = None) -> Walk:
+        frozen = {it.tensor for it in self.state.weights if it.name in self.frozen}
+
+        def trace(builder: Builder) -> Walk:
+            context = Context(self.source, builder, self.is_training, frozen, exported)
+            return Walk(context, shapes, self.state)
+
+        return traced(inputs.batch_of(shapes), self.constants, trace, self.dtype)
+
+    def at_any_batch(self, shapes: Sequence[Shape]) -> Walk:
+        """A walk that puts this batch where the file's constants have another."""
+        batch, fixed = inputs.batch_of(shapes), inputs.fixed_batch(self.source)
+        if fixed and fixed != batch:
+            return self._rebatched(shapes, fixed)
+        walk = self.walk(shapes)
+        if walk.failures and not fixed and batch > 1:
+            # Old files were exported for one sample, and had their input's batch freed afterwards.
+            other = self._rebatched(shapes, 1)
+            return walk if other.failures else other
+        return walk
+
+    def _rebatched(self, shapes: Sequence[Shape], batch: int) -> Walk:
+        own = inputs.with_batch(self.source, shapes, batch)
+        then = replace(self, constants=Constants()).walk(own)
+        if then.failures:
+            return then
+        now = self.walk(shapes, Exported(batch, then.shapes))
+        crossing = then.reducing or now.reducing or _first_unscaled(self.source, then, now)
+        problem = f"it needs the batch of {batch} that the file has; {_FREE_BATCH}"
+        if crossing:
+            now.failures[:] = [
+                (crossing.title, ValueError(f"it works across the samples, so {problem}"))
+            ]
+        else:
+            now.failures[:] = [(it, ValueError(f"{why}, so {problem}")) for it, why in now.failures]
+        return now
+
+
+def _first_unscaled(source: Model, then: Walk, now: Walk) -> Node | None:
+    """The first node whose input follows the batch, while its output does not."""
+    before, after = then.shapes, now.shapes
+    both = before.keys() & after.keys()
+    for node in source.flat(now.taken):
+        part = slice(1 if node.operator == "Reshape" else None)
+        stays = {
+            name: prod(before[name][part]) == prod(after[name][part])
+            for name in (*node.inputs, *node.outputs[:1])
+            if name in both
+        }
+        is_read = node.operator not in ("CastLike", "If")
+        if is_read and stays.get(node.outputs[0]) and not all(stays.values()):
+            return node
+    return None

@@ -1,51 +1,78 @@
-"""Which of a model's tensors train, and what a saved state belongs to."""
+"""The tensors of a model that a module keeps in its state. All others are compiled in."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Collection
+from dataclasses import dataclass
 
-from convgen.network.frontends.onnx.initializers import Roles
+import numpy as np
+
+from convgen.network.frontends.onnx import exporters, parameters
+from convgen.network.frontends.onnx.exporters import Metadata
+from convgen.network.frontends.onnx.flow import Flow, is_float
+from convgen.network.frontends.onnx.layers import own_tensors
 from convgen.network.frontends.onnx.model import Model
-from convgen.network.ir.limits import shown
-from convgen.network.ir.network import State, digest
-
-_EXAMPLES = 6
+from convgen.network.ir.limits import MAX_CONSTANT
+from convgen.network.ir.network import Released, State, digest
 
 
-def state_of(model: Model, roles: Roles, patterns: Sequence[str]) -> State:
-    """With no `patterns` all parameters are trained."""
-    kinds = dict.fromkeys(_matching(roles.parameters, patterns), "trained")
-    kinds |= {name: "frozen" for name in roles.parameters if name not in kinds}
-    kinds |= dict.fromkeys(roles.statistics, "statistic")
-    return State.of(model.initializers, kinds, _identity(model, roles, kinds))
+@dataclass(frozen=True)
+class Weights:
+    """A model's float tensors by kind, each in the file's order.
 
+    `named` ones have the name that the model's author gave them, and `folded` ones may have been
+    worked out of such. `kept` is in the state whatever trains and whichever branch is taken, so
+    that a saved state fits any `--train` and any `--input-shape`.
+    """
 
-def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    chosen = set() if patterns else set(names)
-    for pattern in patterns:
-        found = {name for name in names if name == pattern or fnmatchcase(name, pattern)}
-        if not found:
-            known = ", ".join(map(shown, names[-_EXAMPLES:]))
-            advice = f"the last of them are {known}" if names else "the model has none"
-            if any(name.startswith(f"{pattern}.") for name in names):
-                advice = f"{shown(f'{pattern}.*')} would"
-            raise ValueError(f"--train {shown(pattern)} matches no parameter; {advice}")
-        chosen |= found
-    return [name for name in names if name in chosen]
+    model: Model
+    metadata: Metadata
+    roles: parameters.Roles
+    floats: tuple[str, ...]
+    named: tuple[str, ...]
+    folded: tuple[str, ...]
+    statistics: frozenset[str]
+    kept: frozenset[str]
 
+    @staticmethod
+    def of(model: Model) -> Weights:
+        metadata, flow = Metadata.of(model), Flow(model, model.flat())
+        roles = parameters.roles(model, metadata)
+        fillers = {
+            flow.behind(name, {"Identity"})
+            for node in flow.nodes
+            if parameters.is_filler(node, model, flow.makers)
+            for name in node.inputs[1:]
+        }
+        floats = tuple(name for name in model.stored if is_float(model, name))
+        kinds = {name: exporters.is_made_up(model, metadata, name) for name in floats}
+        candidates = [name for name in floats if name not in fillers or name in roles.parameters]
+        named = tuple(name for name in candidates if not kinds[name])
+        own = own_tensors(flow, named)
+        folded = tuple(
+            name
+            for name in candidates
+            if kinds[name]
+            if exporters.may_hold_weights(model, metadata, name, in_layer=name in own)
+        )
+        statistics = frozenset({*roles.statistics, *flow.statistics.intersection(named)})
+        trainable = (flow.reached - flow.settings).intersection((*named, *folded))
+        buffers = metadata.kinds.keys() - set(metadata.parameters)
+        kept = statistics.union(roles.parameters, trainable - buffers)
+        return Weights(model, metadata, roles, floats, named, folded, statistics, kept)
 
-def _identity(model: Model, roles: Roles, weights: Collection[str]) -> int:
-    """What a saved file belongs to. Neither the input's sizes nor `--train` are part of it."""
-    shapes = [(name, array.shape) for name, array in model.initializers.items() if name in weights]
-    names = [*(entry.name for entry in model.inputs), *(name for name, _ in shapes)]
-    numbers = {name: number for number, name in enumerate(names)}
-    nodes = []
-    for node in model.nodes:
-        if roles.varying.intersection(node.outputs):
-            simple = {k: v for k, v in node.attributes.items() if isinstance(v, (int, float, str))}
-            lists = {k: v for k, v in node.attributes.items() if isinstance(v, list)}
-            sources = [numbers.get(name) for name in node.inputs]
-            nodes.append((node.operator, sorted((simple | lists).items()), sources))
-            numbers.update({name: len(numbers) + i for i, name in enumerate(node.outputs) if name})
-    return digest((shapes, nodes))
+    def state(self, trained: Collection[str]) -> State:
+        """With these tensors trained. One that is not `kept` makes it another network's state."""
+        kinds = dict.fromkeys(self.kept, "frozen") | dict.fromkeys(self.statistics, "statistic")
+        kinds |= dict.fromkeys(trained, "trained")
+        names = [name for name in self.floats if name in kinds]
+        arrays = {name: np.asarray(self.model.stored[name], np.float32) for name in names}
+        kinds = {name: kinds[name] for name in names}
+        core = {*self.roles.parameters, *self.roles.statistics}
+        identity = parameters.identity(self.model, self.roles)
+        if not (others := [(name, arrays[name].shape) for name in names if name not in core]):
+            return State.of(arrays, kinds, identity)
+        # A file that holds only the core comes from a module that had the others as constants.
+        fits = sum(arrays[name].size for name, _ in others) <= MAX_CONSTANT
+        released = Released(identity, core) if core or fits else None
+        return State.of(arrays, kinds, digest((identity, others)), released)

@@ -1,27 +1,31 @@
-"""Elementwise operators, dropout and reductions."""
+"""Elementwise operators and reductions."""
 
 from __future__ import annotations
 
 import math
 from functools import reduce
 
-import onnx
 import sympy
 
 from convgen.network.frontends.onnx.operators.call import Call, Lowering
 from convgen.network.ir import composites
 from convgen.network.ir.builder import Operand, Value
-from convgen.network.ir.elementwise import OPERATORS, TANH_GELU, names_in, x, y
-from convgen.network.ir.limits import Unsupported, require
+from convgen.network.ir.elementwise import OPERATORS, TANH_GELU, names_in, x, y, z
+from convgen.network.ir.limits import require
 
 _INPUTS = ("x", "y", "z")
-_TIES = sympy.Piecewise((1, sympy.Eq(x, y)), (0, True))
+_UNORDERED = sympy.Piecewise((0, x <= y), (1, True))
+_EITHER = sympy.Piecewise((1, sympy.Eq(x, y) | sympy.Eq(x, z)), (0, True))
+
+#: These only compare or select, so a huge integer constant may be rounded. Their result is checked.
+_ORDERING = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Where", "Max", "Min"}
 
 
 def _elementwise(call: Call, formula: sympy.Expr | None = None) -> Value:
     formula = OPERATORS[call.node.operator] if formula is None else formula
+    exact = call.node.operator not in _ORDERING
     operands: dict[str, Operand] = {
-        name: call.value(_INPUTS.index(name)) if name in _INPUTS else float(call[name])
+        name: call.value(_INPUTS.index(name), exact=exact) if name in _INPUTS else float(call[name])
         for name in names_in(formula)
     }
     return call.builder.apply(formula, derivable=True, dtype=None, **operands)
@@ -32,8 +36,17 @@ def _gelu(call: Call) -> Value:
     return _elementwise(call, TANH_GELU if call["approximate"] == "tanh" else None)
 
 
+def _is_nan(call: Call) -> Value:
+    return call.builder.apply(_UNORDERED, x=call.value(0), y=math.inf)
+
+
+def _is_inf(call: Call) -> Value:
+    high, low = (math.inf if call[f"detect_{it}"] else math.nan for it in ("positive", "negative"))
+    return call.builder.apply(_EITHER, x=call.value(0), y=high, z=-low)
+
+
 def _clip(call: Call) -> Value:
-    lowest, highest = call.value(1, -math.inf), call.value(2, math.inf)
+    lowest, highest = call.value(1, -math.inf, exact=False), call.value(2, math.inf, exact=False)
     return call.builder.apply(OPERATORS["Clip"], x=call.value(0), y=lowest, z=highest)
 
 
@@ -49,42 +62,26 @@ def _pow(call: Call) -> Value:
 def _variadic(call: Call) -> Value:
     operator = call.node.operator
     formula = OPERATORS.get(operator, x + y)
-    total = reduce(lambda left, right: call.builder.apply(formula, x=left, y=right), call.values())
+    terms = [call.value(slot, exact=False) for slot in range(len(call.inputs))]
+    total = reduce(lambda left, right: call.builder.apply(formula, x=left, y=right), terms)
     return call.builder.apply(x / y, x=total, y=len(call.inputs)) if operator == "Mean" else total
 
 
-def _cast(call: Call) -> Value:
-    """Truth values are kept as 0 and 1, so they need no cast to become numbers."""
-    if call["to"] == onnx.TensorProto.BOOL:
-        return call.builder.apply(1 - _TIES, x=call.value(0), y=0.0)
-    if call["to"] != onnx.TensorProto.FLOAT:
-        raise Unsupported("it casts away from float32, and only float32 is compiled")
-    return call.value(0)
+def reduced_axes(call: Call) -> list[int]:
+    """The axes that a reduction or a CumSum goes along."""
+    rank = call.value(0).ndim
+    axes = call.axes(call.setting(1, "axes") or (), rank)
+    return axes if axes or call.get("noop_with_empty_axes") else list(range(rank))
 
 
-def _cast_like(call: Call) -> Value:
-    like = call.inputs[1]
-    if not isinstance(like, Value) and like is not None and like.dtype != "float32":
-        raise Unsupported(f"it casts to {like.dtype}, and only float32 is compiled")
-    return call.value(0)
-
-
-def _dropout(call: Call) -> Value:
-    source = call.value(0)
-    (ratio,) = call.setting(1, "ratio") or [0.5]
-    (drops,) = call.setting(2, "training_mode") or [False]
-    require(0 <= ratio <= 1, f"its ratio is {ratio}")
-    call.within.depends_on_mode |= bool(drops and ratio)
-    if not (drops and ratio and call.within.training):
-        return source
-    return composites.dropout(call.builder, source, ratio, call.node.index)
+def _running_sum(call: Call) -> Value:
+    (axis,), order = reduced_axes(call), {key: bool(call[key]) for key in ("exclusive", "reverse")}
+    return composites.running_sum(call.builder, call.value(0), axis, **order)
 
 
 def _reduce(call: Call) -> Value:
     builder, source, operator = call.builder, call.value(0), call.node.operator
-    axes = call.axes(call.setting(1, "axes") or (), source.ndim)
-    if not axes and not call.get("noop_with_empty_axes"):
-        axes = list(range(source.ndim))
+    axes = reduced_axes(call)
     if operator == "ReduceMean":
         result = builder.mean(source, axes)
     elif operator == "ReduceMax":
@@ -109,14 +106,15 @@ def _softmax(call: Call) -> Value:
 _REDUCTIONS = ("Mean", "Sum", "Max", "Min", "L1", "L2", "SumSquare")
 
 LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(OPERATORS, _elementwise),
+    **dict.fromkeys(OPERATORS.keys() - {"LogSigmoid", "Trunc"}, _elementwise),
     **dict.fromkeys(("Sum", "Mean", "Max", "Min"), _variadic),
     **dict.fromkeys((f"Reduce{kind}" for kind in _REDUCTIONS), _reduce),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
-    "Cast": _cast,
-    "CastLike": _cast_like,
     "Clip": _clip,
-    "Dropout": _dropout,
+    "CumSum": _running_sum,
     "Gelu": _gelu,
+    "IsInf": _is_inf,
+    "IsNaN": _is_nan,
     "Pow": _pow,
+    "Xor": lambda call: _elementwise(call, abs(x - y)),
 }

@@ -2,23 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import onnx
 
 from convgen.network.frontends.onnx.constants import Array
-from convgen.network.frontends.onnx.model import Model, Node
+from convgen.network.frontends.onnx.model import Model, Node, dtype_of
+from convgen.network.ir import integers
 from convgen.network.ir.builder import Builder, Value
 from convgen.network.ir.limits import Unsupported, require
+from convgen.network.ir.tensors import DType, Tensor
+
+
+class Exported(NamedTuple):
+    """The batch that a file's constants are for, and each tensor's shape at that batch."""
+
+    batch: int
+    shapes: Mapping[str, tuple[int, ...]]
 
 
 @dataclass
 class Context:
-    """One forward pass as it is being written."""
+    """One forward pass as it is being written.
+
+    `frozen` are the statistics that stay. `doubled` has what a constant would be if the batch were
+    twice as large, where that is something else. `exported` is set if the batch is not the file's.
+    """
 
     model: Model
     builder: Builder
     training: bool
+    frozen: Collection[Tensor] = ()
+    exported: Exported | None = None
+    doubled: dict[str, Array] = field(default_factory=dict)
     depends_on_mode: bool = False
 
 
@@ -44,11 +62,23 @@ class Call:
     def has(self, slot: int) -> bool:
         return slot < len(self.inputs) and self.inputs[slot] is not None
 
-    def value(self, slot: int, default: float | None = None) -> Value:
-        """An input, or `default` if it is left out."""
+    def dtype(self, slot: int) -> DType:
+        """An input's type. A constant of real numbers is float32, whatever the file stores."""
+        if (given := self.inputs[slot] if self.has(slot) else None) is None:
+            raise ValueError(f"it lacks input {slot}")
+        if isinstance(given, Value):
+            return given.dtype
+        kind = onnx.helper.np_dtype_to_tensor_dtype(given.dtype)
+        return "float32" if given.dtype.kind == "f" else dtype_of(kind)
+
+    def value(self, slot: int, default: float | None = None, *, exact: bool = True) -> Value:
+        """An input, or `default` if it is left out. Unless `exact`, a huge integer is rounded."""
         given = self.inputs[slot] if self.has(slot) else default
         if given is None:
             raise ValueError(f"it lacks input {slot}")
+        if exact and not isinstance(given, Value | float | int):
+            integers.require_exact(given)
+        self.builder.mixes_samples |= self.node.input(slot) in self.within.doubled
         return self.builder.value(given)
 
     def values(self) -> list[Value]:
@@ -58,9 +88,18 @@ class Call:
         """An input that has to be constant, or the attribute that older opsets have instead."""
         given = self.inputs[slot] if self.has(slot) else None
         if isinstance(given, Value):
-            raise Unsupported(f"its {name} must be constant, but depends on an input or a weight")
+            raise not_constant(name)
         settings: list[Any] | None = self.get(name) if given is None else given.ravel().tolist()
         return settings
+
+    def rebatched(self, shape: list[int]) -> list[int]:
+        """A shape for the first input, with the batch in front where the file has its own."""
+        source, exported = self.value(0), self.within.exported
+        if exported is None or shape[:1] != [exported.batch] or not source.ndim:
+            return shape
+        then = exported.shapes.get(self.node.inputs[0], (0,))[0]
+        has_samples_first = then * self.builder.batch == source.shape[0] * exported.batch
+        return [self.builder.batch, *shape[1:]] if has_samples_first else shape
 
     def axes(self, given: Iterable[int], rank: int) -> list[int]:
         """Axes of an array of this rank, counted from the front."""
@@ -72,6 +111,13 @@ class Call:
 
     def axis(self, rank: int) -> int:
         return self.axes([self["axis"]], rank)[0]
+
+
+def not_constant(name: str) -> Unsupported:
+    return Unsupported(
+        f"its {name} must be constant, but depends on an input or a weight; "
+        "export the model with that fixed"
+    )
 
 
 #: Returns the node's outputs, or only the first. Further ones are refused if something reads them.

@@ -6,6 +6,7 @@ from convgen.network.frontends.onnx.operators.call import Call, Lowering
 from convgen.network.frontends.onnx.operators.geometry import axes_over, halved, written_axes
 from convgen.network.ir.builder import Value
 from convgen.network.ir.convolutions import convolve, convolve_transposed
+from convgen.network.ir.einsum import einsum
 from convgen.network.ir.elementwise import alpha, beta, x, y
 from convgen.network.ir.limits import require
 from convgen.network.ir.matrices import matmul
@@ -62,6 +63,7 @@ def _gemm(call: Call) -> Value:
 LOWERINGS: dict[str, Lowering] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
+    "Einsum": lambda call: einsum(call.builder, call["equation"], call.values()),
     "Gemm": _gemm,
     "MatMul": lambda call: matmul(call.builder, call.value(0), call.value(1)),
 }

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from convgen.network.frontends.onnx.operators.call import Call, Lowering
-from convgen.network.ir import normalisation
+from convgen.network.ir import composites, normalisation
 from convgen.network.ir.builder import Value
+from convgen.network.ir.limits import require
 from convgen.network.ir.normalisation import by_channel, normalised, tracked
 
 
@@ -12,7 +13,7 @@ def _batch(call: Call) -> list[Value]:
     builder, (source, *vectors) = call.builder, call.values()
     scale, bias, mean, variance = (by_channel(builder, vector, source) for vector in vectors)
     epsilon, running = float(call["epsilon"]), (vectors[2], vectors[3])
-    learns = bool(call.get("training_mode", len(call.node.outputs) > 1))
+    learns = call.node.learns and not any(it.tensor in call.within.frozen for it in running)
     call.within.depends_on_mode |= learns
     if not (learns and call.within.training):
         return [normalised(builder, source, (mean, variance), epsilon, scale, bias), *running]
@@ -53,10 +54,18 @@ def _root_mean_square(call: Call) -> Value:
     return normalisation.root_mean_square_normalised(call.builder, source, axes, epsilon, scale)
 
 
+def _local_response(call: Call) -> Value:
+    source, size = call.value(0), call["size"]
+    require(source.ndim >= 2 and size >= 1, f"its size {size} does not fit shape {source.shape}")
+    sides, settings = ((size - 1) // 2, size // 2), (call["alpha"], call["beta"], call["bias"])
+    return composites.response_normalised(call.builder, source, sides, *settings)
+
+
 LOWERINGS: dict[str, Lowering] = {
     "BatchNormalization": _batch,
     "GroupNormalization": _group,
     "InstanceNormalization": _instance,
     "LayerNormalization": _layer,
+    "LRN": _local_response,
     "RMSNormalization": _root_mean_square,
 }

@@ -5,16 +5,18 @@ from __future__ import annotations
 from math import prod
 
 import numpy as np
+import sympy
 
 from convgen.network.frontends.onnx.constants import Array
 from convgen.network.frontends.onnx.operators.call import Call, Lowering
-from convgen.network.ir import shaping
+from convgen.network.ir import integers, losses, shaping
 from convgen.network.ir.builder import Value
+from convgen.network.ir.elementwise import x, y, z
 from convgen.network.ir.limits import Unsupported, require
 
 
 def _reshape(call: Call) -> Value:
-    source, shape = call.value(0), call.setting(1, "shape") or []
+    source, shape = call.value(0), call.rebatched(call.setting(1, "shape") or [])
     if not call.get("allowzero"):
         require(0 not in shape[source.ndim :], f"it cannot reshape {source.shape} to {shape}")
         shape = [size or source.shape[axis] for axis, size in enumerate(shape)]
@@ -92,9 +94,25 @@ def _indices(call: Call) -> Array:
 
 
 def _gather(call: Call) -> Value:
-    return shaping.picked(
-        call.builder, call.value(0), call.axis(call.value(0).ndim), _indices(call)
-    )
+    source = call.value(0)
+    axis = call.axis(source.ndim)
+    if isinstance(call.inputs[1], Value):
+        return shaping.looked_up(call.builder, source, axis, call.value(1), wraps=True)
+    return shaping.picked(call.builder, source, axis, _indices(call))
+
+
+def _gather_elements(call: Call) -> Value:
+    source, indices = call.values()
+    return losses.taken_along(call.builder, source, indices, call.axis(source.ndim), wraps=True)
+
+
+def _triangle(call: Call) -> Value:
+    source, (offset,) = call.value(0), call.setting(1, "k") or [0]
+    require(source.ndim >= 2, f"its input has shape {source.shape}, and is no matrix")
+    rows, columns = (integers.positions(call.builder, source.shape[a], a + 2, 2) for a in (-2, -1))
+    is_kept = z - y >= offset if call["upper"] else z - y <= offset
+    formula = sympy.Piecewise((x, is_kept), (0, True))
+    return call.builder.apply(formula, x=source, y=rows, z=columns)
 
 
 def _gather_nd(call: Call) -> Value:
@@ -111,8 +129,8 @@ def _gather_nd(call: Call) -> Value:
 
 
 def _concat(call: Call) -> Value:
-    filled = [given for given in call.inputs if given is not None and 0 not in given.shape]
-    values = [call.builder.value(given) for given in filled]
+    filled = (i for i, given in enumerate(call.inputs) if given is not None and all(given.shape))
+    values = list(map(call.value, filled))
     return shaping.concatenated(call.builder, values, call.axis(values[0].ndim))
 
 
@@ -139,6 +157,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
+    "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
     "Identity": lambda call: call.value(0),
     "Reshape": _reshape,
@@ -148,5 +167,6 @@ LOWERINGS: dict[str, Lowering] = {
     "Squeeze": _squeeze,
     "Tile": _tile,
     "Transpose": _transpose,
+    "Trilu": _triangle,
     "Unsqueeze": _unsqueeze,
 }

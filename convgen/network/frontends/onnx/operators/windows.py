@@ -9,7 +9,7 @@ import numpy as np
 
 from convgen.network.frontends.onnx.operators.call import Call, Lowering
 from convgen.network.frontends.onnx.operators.geometry import axes_over
-from convgen.network.ir import shaping, taps
+from convgen.network.ir import integers, shaping, taps
 from convgen.network.ir.builder import Value
 from convgen.network.ir.limits import Unsupported, require
 
@@ -52,6 +52,7 @@ def _pad(call: Call) -> Value:
     require(mode in _PADDING_MODES, "its mode is unknown")
     pads = call.setting(1, "pads") or []
     (fill,) = call.setting(2, "constant_value") or [0.0]
+    integers.require_exact(np.asarray(fill))
     axes = call.axes(call.setting(3, "axes") or range(source.ndim), source.ndim)
     require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
     widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
@@ -68,6 +69,8 @@ def _meant(scale: float) -> Fraction:
 def _resized(call: Call, sizes: list[int]) -> list[tuple[int, Fraction]]:
     """Each axis's new size, and the scale that its positions are mapped by."""
     scales, counts = call.setting(2, "scales"), call.setting(3, "sizes")
+    if counts and not call.get("axes", [0])[0]:
+        counts = call.rebatched(counts)
     given = scales or counts or []
     require(len(given) == len(sizes), f"it has {len(given)} scales or sizes for {len(sizes)} axes")
     require(all(0 < value < math.inf for value in given), f"it resizes by {given}")
@@ -90,7 +93,8 @@ def _resize(call: Call) -> Value:
     axes = call.axes(call.get("axes") or range(source.ndim), source.ndim)
     sizes = [source.shape[axis] for axis in axes]
     for axis, size, (count, scale) in zip(axes, sizes, _resized(call, sizes), strict=True):
-        if scale == 1 or (count == size and rule == "align_corners"):
+        # PyTorch and ONNX Runtime copy what a linear resizing leaves as long, whatever its scale.
+        if scale == 1 or (count == size and (rule == "align_corners" or mode == "linear")):
             continue
         if (mode, rule, call["nearest_mode"]) == ("nearest", "asymmetric", "floor"):
             by_axis[axis] = taps.floored(size, count, scale)

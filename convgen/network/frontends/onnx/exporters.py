@@ -1,0 +1,120 @@
+"""What exporters leave in a file: names that they make up, metadata, and signs of their work."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from convgen.network.frontends.onnx.flow import Flow, value_inputs
+from convgen.network.frontends.onnx.model import Model, Node
+
+EXPORT_CALL = (
+    "torch.onnx.export(..., dynamo=False, training=torch.onnx.TrainingMode.TRAINING, "
+    "do_constant_folding=False)"
+)
+
+#: A number that stood in the model's code, as PyTorch, Paddle and TensorFlow name it.
+_LITERAL = re.compile(
+    r".*Constant(OfShape)?(_\d+)?_output_\d+|Constant[_@]\d+"
+    r"|(p2o\.)?helper\.constant\.\d+|(fill_constant|full)_\d+\.tmp_\d+"
+    r"|.*/(x|y|Const(_\d+)?)(:0)?(__\d+)?"
+)
+
+#: A result that the exporter worked out, of constants or of weights.
+_RESULT = re.compile(
+    r"(_?val_|_v_)?\d+|onnx::.*|/.*_output_\d+|const_fold_opt__\d+|ConvBnFusion_.*"
+)
+
+#: The last two are the length of a weight under PyTorch's weight normalisation.
+_WEIGHT_NAMES = ("weight", "bias", "gamma", "beta", "alpha", "scale", "weight_g", "original0")
+
+
+def is_named_weight(name: str) -> bool:
+    return name.rpartition(".")[2] in _WEIGHT_NAMES
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What PyTorch's default exporter says of the model. Other files have no `kinds`.
+
+    `kinds` has `"PARAMETER"`, `"BUFFER"` or `"CONSTANT_TENSOR"` for each of the model's tensors.
+    `folded` has, for each initializer that the exporter worked out, the parameters in it.
+    """
+
+    kinds: Mapping[str, str]
+    folded: Mapping[str, Collection[str]]
+
+    @staticmethod
+    def of(model: Model) -> Metadata:
+        graph = model.proto.graph
+        notes = "\n".join(it.value for it in graph.metadata_props if isinstance(it.value, str))
+        found = re.findall(r"(PARAMETER|BUFFER|CONSTANT_TENSOR) target='([^'\n]*)'", notes)
+        kinds = {name: kind for kind, name in found}
+        folded = {
+            entry.name: [name for name in note.value.split("'") if kinds.get(name) == "PARAMETER"]
+            for entry in graph.value_info
+            for note in entry.metadata_props
+            if isinstance(note.value, str) and str(note.key).endswith("folded_from")
+        }
+        return Metadata(kinds, folded if kinds else {})
+
+    @property
+    def parameters(self) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind == "PARAMETER"]
+
+
+def is_made_up(model: Model, metadata: Metadata, name: str) -> bool:
+    """Whether the exporter chose the name of a stored tensor, and not the model's author."""
+    if name in metadata.kinds:
+        return False
+    if name in metadata.folded or (name in model.internal and model.stored[name].size == 1):
+        return True
+    return bool(_LITERAL.fullmatch(name) or _RESULT.fullmatch(name))
+
+
+def may_hold_weights(model: Model, metadata: Metadata, name: str, *, in_layer: bool) -> bool:
+    """Whether a tensor with a made-up name may have been worked out of the model's weights.
+
+    `in_layer` says that it stands where a layer has its weight or its bias.
+    """
+    if metadata.kinds:
+        return bool(metadata.folded.get(name))
+    if name not in model.initializers or _LITERAL.fullmatch(name):
+        return False
+    # PyTorch's older exporter puts what it works out of mere constants into Constant nodes.
+    return in_layer or name.startswith("onnx::")
+
+
+def looks_folded(layer: Node) -> bool:
+    """Whether a convolution's names show that a batch normalisation went into it."""
+    weight, bias = layer.input(1), layer.input(2)
+    return "fused_bn" in weight or (bias.endswith("_bias") and bias.startswith(weight))
+
+
+def lost_parameters(model: Model, metadata: Metadata) -> list[str]:
+    """Those that the model had, and of which the file has no trace."""
+    kept = {*model.stored, *(name for names in metadata.folded.values() for name in names)}
+    return [name for name in metadata.parameters if name not in kept]
+
+
+def tied(flow: Flow, metadata: Metadata, names: Collection[str]) -> list[str]:
+    """Those of `names` that may stand for several tensors which merely had equal values.
+
+    PyTorch's older exporter leaves an Identity for each. Others leave no mark, but only fresh
+    scales and biases are equal by chance, unless layers were copied.
+    """
+    model, readers = flow.model, Counter[str]()
+    for node in flow.nodes:
+        readers.update(set(value_inputs(node)))
+    copied = {node.input(0) for node in flow.nodes if node.proto.op_type == "Identity"}
+    leaves_marks = model.proto.producer_name == "pytorch" and not metadata.kinds
+    has_lost = bool(lost_parameters(model, metadata))
+
+    def is_suspect(name: str) -> bool:
+        array = model.stored[name]
+        is_fresh = bool((array == array.flat[0]).all()) and array.flat[0] in (0, 1)
+        return name in copied or (not leaves_marks and (has_lost or is_fresh))
+
+    return [name for name in names if readers[name] > 1 and is_suspect(name)]
