@@ -89,7 +89,7 @@ def errors_in_bfloat16(Network, network, examples):
 def test_bfloat16_is_as_accurate_as_autocast(kind, small_tiles, monkeypatch, tmp_path):
     if kind == "stand-in":
         real = module.compiled
-        emulated = lambda net, spec, *rest: real(net, replace(spec, emulate=True), *rest)  # noqa: E731
+        emulated = lambda net, spec, *a, **k: real(net, replace(spec, emulate=True), *a, **k)  # noqa: E731
         monkeypatch.setattr(module, "compiled", emulated)
     members, examples = products()
     for make in list(NETWORKS)[:2]:
