@@ -24,13 +24,13 @@ from convgen.network.ir.limits import MAX_ARENA_BYTES
 from convgen.network.ir.loops import Fused
 from convgen.network.ir.operations import MatMul, Step
 from convgen.network.ir.tensors import SETTINGS, Tensor
-from convgen.network.passes import memory
+from convgen.network.passes import blocks, memory
 
 #: Named lists of steps that run one after another, and so may hand tensors on.
 Timeline = Mapping[str, Sequence[Fused | FusionGroup]]
 
 #: The executors that every library has, and those that it needs if a step has their struct.
-_HEADERS = ("storage", "functions", "kernels", "tasks", "joins", "loops", "steps")
+_HEADERS = ("storage", "functions", "strips", "kernels", "tasks", "joins", "loops", "steps")
 _EXECUTORS = {
     "window": "windows",
     "draw": "draws",
@@ -118,6 +118,8 @@ def _written(
         "constants": [spelling.literal(n) for array in constants.data for n in array.tolist()],
         "literal": spelling.literal,
         "series": series(),
+        "short_steps": blocks.SHORT_STEPS,
+        "max_height": blocks.MAX_HEIGHT,
         "settings": SETTINGS,
     }
     stems = [*_HEADERS, *(stem for struct, stem in _EXECUTORS.items() if struct in tables.sizes)]

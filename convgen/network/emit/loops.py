@@ -8,11 +8,25 @@ from typing import NamedTuple
 from convgen.network.emit import spelling
 from convgen.network.emit.rows import WORTH_THREADS, Runs, braces, number
 from convgen.network.ir.loops import Loop, Term
-from convgen.network.ir.tensors import ITEM_BYTES, Use
-from convgen.network.passes.blocks import Blocks, blocks
+from convgen.network.ir.tensors import FLOATS, ITEM_BYTES, DType, Use
+from convgen.network.passes.blocks import LANES, SHORT_STEPS, Blocks, blocks, is_transposed
 
 #: The results of each kind of reduction, by their names in C.
 REDUCTIONS = {"sum": ("SUM",), "max": ("MAXIMUM",), "moments": ("MEAN", "VARIANCE")}
+
+
+class Array(NamedTuple):
+    """How a kernel reaches an operand or a result.
+
+    `step` leads from a column to the next, and is `None` if the kernel has to look it up. `rows` is
+    empty if all rows are the same. They are `"dense"` if each follows the last, `"transposed"` if
+    they are adjacent in each column, and otherwise `"spaced"`.
+    """
+
+    number: int
+    type: DType
+    rows: str
+    step: int | None
 
 
 class Output(NamedTuple):
@@ -21,17 +35,22 @@ class Output(NamedTuple):
     kind: str
     way: str
     value: str
-    array: int
+    array: Array
 
 
 class Kernel(NamedTuple):
-    """A loop without its sizes. `templates/network/run/kernels.h.j2` explains `moves`."""
+    """A loop without its sizes.
 
-    moves: tuple[str, ...]
-    types: tuple[str, ...]
+    One that `is_flat` has a single row, and takes that row's vectors for its rows. One that
+    `is_ragged` may meet a part of a vector.
+    """
+
+    arrays: tuple[Array, ...]
     loads: int
     terms: tuple[tuple[int, tuple[str, ...]], ...]
     outputs: tuple[Output, ...]
+    is_flat: bool
+    is_ragged: bool
 
 
 @dataclass
@@ -61,7 +80,8 @@ class LoopTables:
             for use, r, reduction in zip(loop.uses, cut.accesses, reductions, strict=True)
         ]
         return braces(
-            *(number(self.kernels, kernel), len(cut.sizes), cut.row, cut.column, cut.batched),
+            *(number(self.kernels, kernel), len(cut.sizes), cut.row, cut.column),
+            *(cut.height, cut.batched),
             *(braces(*cut.sizes), braces(*cut.chunks), cut.row_parts),
             *(loop.size * (1 + len(kernel.terms)) > WORTH_THREADS, len(accesses)),
             self.accesses.start(accesses),
@@ -81,14 +101,34 @@ class LoopTables:
                     names[term] = f"t{number(terms, (number(self.formulas, formula), arguments))}"
             return names[term]
 
-        moves = tuple(
-            "r" * bool(r.row_step) + {0: "", 1: "c"}.get(r.column_step, "s") for r in cut.accesses
-        )
-        outputs, array = [], len(loop.loads)
+        kinds = [s.kind for s in loop.statements for _ in s.results]
+        results = zip(kinds, cut.accesses[len(loop.loads) :], strict=True)
+        is_flat = cut.sizes[cut.row] == 1
+        is_flat &= not any(kind in REDUCTIONS and own.column_step for kind, own in results)
+        arrays = tuple(_array(loop, cut, i, is_flat=is_flat) for i in range(len(loop.uses)))
+        outputs, index = [], len(loop.loads)
         for statement in loop.statements:
-            ways = {"": "across", "r": "across", "c": "down", "s": "down"}
-            way = ways.get(moves[array], "") if statement.kind in REDUCTIONS else ""
+            array, way = arrays[index], ""
+            if statement.kind in REDUCTIONS and (array.step == 0 or not array.rows):
+                way = "across" if array.step == 0 else "down"
             outputs.append(Output(statement.kind, way, value(statement.term), array))
-            array += len(statement.results)
-        types = tuple(use.tensor.dtype for use in loop.uses)
-        return Kernel(moves, types, len(loop.loads), tuple(terms), tuple(outputs))
+            index += len(statement.results)
+        is_ragged = cut.sizes[cut.column] % LANES != 0 or (cut.batched and cut.column == 0)
+        return Kernel(arrays, len(loop.loads), tuple(terms), tuple(outputs), is_flat, is_ragged)
+
+
+def _array(loop: Loop, cut: Blocks, index: int, *, is_flat: bool) -> Array:
+    dtype, own = loop.uses[index].tensor.dtype, cut.accesses[index]
+    known = (0, 1, *(SHORT_STEPS if dtype in FLOATS else ()))
+    step = own.column_step if own.column_step in known else None
+    columns = cut.sizes[cut.column]
+    has_whole_rows = cut.chunks[cut.column] >= columns and not (cut.batched and cut.column == 0)
+    if not (own.column_step if is_flat else own.row_step):
+        rows = ""
+    elif step == 1 and (is_flat or (has_whole_rows and own.row_step == columns)):
+        rows = "dense"
+    elif dtype in FLOATS and is_transposed(own.row_step, own.column_step):
+        rows = "transposed"
+    else:
+        rows = "spaced"
+    return Array(index, dtype, rows, step)

@@ -17,9 +17,10 @@ _POINTS = 200
 class Series:
     """Coefficients, lowest first. Of `log_2` and `pi`, the first part multiplies exactly."""
 
-    exp: tuple[float, ...]
+    exp2: tuple[float, ...]
     expm1: tuple[float, ...]
     erf: tuple[float, ...]
+    normal_tail: tuple[float, ...]
     atanh: tuple[float, ...]
     atan: tuple[float, ...]
     sin: tuple[float, ...]
@@ -36,7 +37,7 @@ def series() -> Series:
     reach, head = math.log(2) / 2, round(math.log(2) * 512) / 512
     pi_head = round(math.pi * 2**30) / 2**30
     return Series(
-        exp=_fitted(lambda r: math.expm1(r) / r, -reach, reach, 4, weight=abs),
+        exp2=_fitted(lambda f: (2**f - 1) / f, 0, 1, 4, weight=lambda f: f / 2**f),
         expm1=_fitted(lambda r: (math.expm1(r) - r) / r**2, -reach, reach, 5),
         erf=_fitted(
             lambda a: -math.log(math.erfc(a)) / a,
@@ -44,6 +45,14 @@ def series() -> Series:
             Series.erf_limit,
             8,
             weight=lambda a: a * math.erfc(a) / math.erf(a),
+        ),
+        # Its last coefficient is negative, so the tail keeps falling beyond the fitted range.
+        normal_tail=_fitted(
+            lambda a: math.log2(math.erfc(a / 2**0.5)) / a,
+            0,
+            6,
+            7,
+            weight=lambda a: a * math.erfc(a / 2**0.5),
         ),
         atanh=_fitted(lambda z: 2 * math.atanh(z**0.5) / z**0.5, 0, (3 - 8**0.5) ** 2, 3),
         atan=_fitted(lambda z: (math.atan(z**0.5) / z**0.5 - 1) / z, 0, 1, 7, weight=abs),

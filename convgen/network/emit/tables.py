@@ -10,7 +10,7 @@ from convgen.network.emit import convolutions, matrices
 from convgen.network.emit.loops import REDUCTIONS, LoopTables
 from convgen.network.emit.rows import Runs, braces, number
 from convgen.network.emit.scratch import Scratch
-from convgen.network.emit.windows import KINDS, WindowTables
+from convgen.network.emit.windows import WindowTables
 from convgen.network.ir.groups import FusionGroup
 from convgen.network.ir.loops import Fused, Loop
 from convgen.network.ir.operations import Check, Convolution, Lookup, MatMul, Pack, Random, Window
@@ -83,7 +83,7 @@ class Tables:
             cut, results = (array.tensor for array in step.arrays), (j.result for j in step.joins)
             return "GROUP", "group", self._group(step), [*cut, *results, scratch]
         if isinstance(step, Window):
-            return KINDS[step.kind], "window", self.windows.row(step), step.reads + step.writes
+            return "WINDOW", "window", self.windows.row(step), step.reads + step.writes
         if isinstance(step, Random):
             (result,) = step.writes
             return "DRAW", "draw", braces(result.size, result.batched, step.stream), step.writes

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from convgen.network.ir import access, taps
 from convgen.network.ir.access import Access, Axes, Factor
 from convgen.network.ir.elementwise import names_in, x, y, z
+from convgen.network.ir.identities import Chains, as_norm
 from convgen.network.ir.limits import MAX_CONSTANT, MAX_ELEMENTS, MAX_RANK, Unsupported, require
 from convgen.network.ir.operations import Check, MapReduce, Operation, Random, Window
 from convgen.network.ir.tensors import FLOATS, DType, Home, Tensor, Use, setting
@@ -65,6 +66,7 @@ class Constants:
 
     data: list[NDArray[np.float32]] = field(default_factory=list)
     size: int = 0
+    scalars: dict[Tensor, float] = field(default_factory=dict)
     _tensors: dict[bytes, Tensor] = field(default_factory=dict)
 
     def tensor(self, array: NDArray[np.float32]) -> Tensor:
@@ -75,6 +77,8 @@ class Constants:
             self._tensors[key] = Tensor(array.size, home=Home("constants", self.size))
             self.data.append(array.ravel())
             self.size += array.size
+            if array.size == 1:
+                self.scalars[self._tensors[key]] = array.item()
         return self._tensors[key]
 
 
@@ -126,7 +130,8 @@ class Builder:
     """Collects a forward pass. `mixes_samples` turns true once a smaller batch cannot work.
 
     `dtype` is that of convolutions and matrix products, as under `torch.autocast`. `updates` has
-    the new values of running statistics, which are written when all else is done.
+    the new values of running statistics, which are written when all else is done. `sums` are
+    the results of sums, and what was computed from them element by element.
     """
 
     batch: int
@@ -139,6 +144,8 @@ class Builder:
     concatenations: list[Concatenation] = field(default_factory=list)
     lengths: dict[int, int] = field(default_factory=dict)
     joined: dict[tuple[Value, int], list[Value]] = field(default_factory=dict)
+    chains: Chains[Value] = field(default_factory=Chains)
+    sums: set[Tensor] = field(default_factory=set)
     draws: int = 0
     probabilities: set[Tensor] = field(default_factory=set)  # the results of softmax
 
@@ -170,7 +177,16 @@ class Builder:
 
         By default it is bfloat16 if all operands of its own size are, and otherwise float32.
         """
-        return self._loop("store", formula, operands, (), derivable, dtype)[0]
+        values = {name: self.value(operands[name]) for name in names_in(formula)}
+        if "x" in values and values["x"].tensor in self.sums:
+            formula = as_norm(formula)
+        (result,) = self._loop("store", formula, values, (), derivable, dtype)
+        given = {name: self.constants.scalars.get(it.tensor, it) for name, it in values.items()}
+        is_smooth = derivable and result.dtype in FLOATS
+        known = is_smooth and self.chains.recognised(result, formula, given)
+        if known and known[1].shape == result.shape:
+            (result,) = self._loop("store", known[0], {"x": known[1]}, (), True, result.dtype)
+        return result
 
     def cast(self, value: Value, dtype: DType) -> Value:
         """The value, stored in another type. It has to fit: this neither truncates nor tests."""
@@ -347,6 +363,9 @@ class Builder:
                 size, stride = indexing.factors[0] if indexing.factors else (1, 0)
                 self.mixes_samples |= size % self.batch != 0
                 self.mixes_samples |= size * stride != tensor.size * tensor.batched
+        kept = (t for t in operation.reads if t.size == operation.writes[0].size)
+        if operation.kind in ("sum", "moments") or self.sums.intersection(kept):
+            self.sums.update(operation.writes)
         self.operations.append(operation)
 
     def _loop(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 
 import sympy
@@ -10,10 +9,11 @@ import sympy
 from convgen.network.ir import taps
 from convgen.network.ir.builder import Builder, Operand, Value
 from convgen.network.ir.elementwise import alpha, beta, gamma, x, y, z
+from convgen.network.ir.functions import Nothing, decay
 
 _DROPOUT = sympy.Piecewise((0, y < alpha), (x * z, True))
 _TIES = sympy.Piecewise((1, sympy.Eq(x, y)), (0, True))
-_SLOPE_AT_TIES = sympy.Piecewise((x - y, sympy.Eq(x, y) & (abs(y) < alpha)), (0, True))
+_SLOPE_AT_TIES = sympy.Piecewise((Nothing(x), sympy.Eq(x, y)), (0, True))
 _ROOT = sympy.Piecewise((0, x <= 0), (sympy.sqrt(x), True))
 _BELOW = sympy.Piecewise((1, x < y), (0, True))
 _BOX_MULLER = sympy.sqrt(-2 * sympy.log(1 - x)) * sympy.cos(2 * sympy.pi * y)
@@ -82,7 +82,7 @@ def maximum(builder: Builder, source: Value, axes: Collection[int]) -> Value:
     """The largest along `axes`, which stay. Those that tie for it share its gradient."""
     source.tensor.pinned = True
     peak = builder.reduce("max", axes, x=source)
-    nothing = builder.reduce("sum", axes, _SLOPE_AT_TIES, x=source, y=peak, alpha=math.inf)
+    nothing = builder.reduce("sum", axes, _SLOPE_AT_TIES, x=source, y=peak)
     ties = builder.reduce("sum", axes, _TIES, x=source, y=peak)
     return builder.apply(x + y / z, x=peak, y=nothing, z=ties)
 
@@ -101,10 +101,10 @@ def softmax(builder: Builder, source: Value, axis: int, *, log: bool = False) ->
     """Probabilities along `axis`, or their logarithms."""
     peak = builder.reduce("max", [axis], x=source)
     shifted = builder.apply(x - y, x=source, y=peak, dtype="float32")
-    odds = builder.apply(sympy.exp(x), x=shifted)
+    odds = builder.apply(decay(x), x=shifted)
     total = builder.reduce("sum", [axis], x=odds)
     if log:
         return builder.apply(x - y, x=shifted, y=builder.apply(sympy.log(x), x=total))
-    result = builder.apply(x / y, x=odds, y=total)
+    result = builder.apply(x * y, x=odds, y=builder.apply(1 / x, x=total))
     builder.probabilities.add(result.tensor)
     return result

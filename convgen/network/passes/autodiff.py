@@ -154,10 +154,11 @@ class _Tape:
         count = sympy.Integer(operation.size // mean.tensor.size)
         if source.tensor.batched and not mean.tensor.batched:
             count = count * y / self._batch
-        for term, found in zip((x, (x - y) ** 2), seeds, strict=True):
+        for term, factor, found in zip((x, (x - y) ** 2 / 2), (1, 2), seeds, strict=True):
             if found:
                 share, samples = found.like(), setting("samples").everywhere(found.size)
-                self.emit("store", x / count, {"x": found.whole, "y": samples}, share.whole)
+                uses = {"x": found.whole, "y": samples}
+                self.emit("store", factor * x / count, uses, share.whole)
                 uses = {"x": source, "y": mean, "seed": Use(share, mean.access)}
                 self.contribute(source, pullback(term, "x"), uses)
 

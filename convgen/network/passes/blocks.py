@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -9,13 +10,30 @@ from math import prod
 from convgen.network.ir import access, loops
 from convgen.network.ir.loops import Loop
 
-_LANES = 16
-_BLOCK = 2**14
-_MAX_COLUMNS = 2048
+LANES = 16
+
+#: A kernel takes at most this many rows together.
+MAX_HEIGHT = 16
+
+#: Elements this far apart are loaded as whole vectors, and then shuffled.
+SHORT_STEPS = (2, 3, 4)
+
+#: A loop is cut so that this many cores get equal shares.
+_CORES = 16
+
+#: The elements of a block. A tile's loops usually have one thread, and so want few partial sums.
+_BLOCK, _BLOCK_OF_TILE = range(2**12, 2**14 + 1), 2**16
+
+_COLUMNS = range(128, 2049)
 
 #: A sum down the columns wants enough rows to make its partial sums few, and not so many that
 #: rounding grows.
-_SUMMED_ROWS = range(64, 1025)
+_SUMMED_ROWS = range(48, 4097)
+
+_REDUCTIONS = ("sum", "max", "moments")
+
+#: One use's stride in each dimension of the loop.
+_Strides = Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -37,22 +55,29 @@ class BlockAccess:
 class Blocks:
     """Two dimensions are a block's rows and columns. Of each other dimension a block has one index.
 
-    `row_parts` is how many partial moments lie between one block of rows and the next.
+    A kernel takes `height` rows together. `row_parts` is how many partial moments lie between one
+    block of rows and the next.
     """
 
     sizes: tuple[int, ...]
     chunks: tuple[int, ...]
     row: int
     column: int
+    height: int
     batched: bool
     row_parts: int
     accesses: tuple[BlockAccess, ...]
     scratch: int
 
 
+def is_transposed(row_step: int, column_step: int) -> bool:
+    """Whether an array is best reached in squares, which are then transposed."""
+    return row_step == 1 and column_step not in (0, 1, *SHORT_STEPS)
+
+
 @lru_cache(maxsize=4096)
 def blocks(loop: Loop) -> Blocks:
-    """The cut of `loop`, with a block_access for each of its uses."""
+    """The cut of `loop`, with a `BlockAccess` for each of its uses."""
     sizes = loops.dimensions(loop.uses, 1) or []
     strides = [[step for _, step in access.refined(use.access.factors, sizes)] for use in loop.uses]
     # A dimension of one index stands in where there are no rows, or none that moments sum over.
@@ -63,25 +88,18 @@ def blocks(loop: Loop) -> Blocks:
     sums = [own for own, kind in zip(strides, kinds, strict=True) if kind in _REDUCTIONS]
     moments = [own for own, kind in zip(strides, kinds, strict=True) if kind == "moments"]
 
-    def column_cost(dimension: int) -> float:
-        lanes = min(sizes[dimension], _LANES)
-        return (4 + sum(1 if own[dimension] in (0, 1) else 1 + lanes for own in strides)) / lanes
-
-    def row_merit(dimension: int) -> tuple[int, int, int]:
-        return min(sizes[dimension], 4), sum(not own[dimension] for own in sums), sizes[dimension]
-
-    inward = range(len(sizes))[::-1]
-    column = min((d for d in inward if all(own[d] for own in moments)), key=column_cost)
-    others = [d for d in inward if d != column and not any(own[d] for own in moments)]
-    row = max(others, key=row_merit)
-    chunks = [1] * len(sizes)
-    chunks[column] = _even(
-        sizes[column], _MAX_COLUMNS if sums or sizes[row] > 1 else _BLOCK, _LANES
-    )
-    rows = _BLOCK // chunks[column]
-    if any(not own[row] for own in sums):
-        rows = min(max(rows, _SUMMED_ROWS[0]), _SUMMED_ROWS[-1])
-    chunks[row] = _even(sizes[row], rows, 4)
+    row, column = _axes(sizes, strides, sums, moments)
+    transposes = any(is_transposed(own[row], own[column]) for own in strides)
+    is_tile = any(tensor.home and tensor.home.space == "tile" for tensor, _ in loop.uses)
+    elements = _BLOCK_OF_TILE if is_tile else _within(loop.size // (2 * _CORES), _BLOCK)
+    least_rows = _SUMMED_ROWS[0] if any(not own[row] for own in sums) else MAX_HEIGHT // 2
+    chunks = _chunks(sizes, row, column, elements, 4 * LANES if transposes else least_rows)
+    is_tall = transposes or sizes[column] <= 128 or any(not own[column] for own in sums)
+    height = MAX_HEIGHT if is_tall else MAX_HEIGHT // 2
+    if transposes:
+        chunks[row] = _even(sizes[row], -(-sizes[row] // chunks[row]), LANES)
+    else:
+        height = _even(chunks[row], -(-chunks[row] // height), 1)
     counts = [-(-size // chunk) for size, chunk in zip(sizes, chunks, strict=True)]
 
     accesses, scratch, row_parts = [], 0, 1
@@ -98,16 +116,68 @@ def blocks(loop: Loop) -> Blocks:
         accesses.append(
             BlockAccess(tuple(steps), own[row], own[column], tensor.size, parts, scratch)
         )
-        scratch += -(-parts * tensor.size // _LANES) * _LANES
+        scratch += -(-parts * tensor.size // LANES) * LANES
     batched = any(tensor.batched for tensor, _ in loop.uses)
-    shape = tuple(sizes), tuple(chunks), row, column
+    shape = tuple(sizes), tuple(chunks), row, column, height
     return Blocks(*shape, batched, row_parts, tuple(accesses), scratch)
 
 
-_REDUCTIONS = ("sum", "max", "moments")
+def _axes(
+    sizes: Sequence[int],
+    strides: Sequence[_Strides],
+    sums: Sequence[_Strides],
+    moments: Sequence[_Strides],
+) -> tuple[int, int]:
+    """The dimensions that are the cheapest rows and columns. Moments go down the columns."""
+
+    def cost(axes: tuple[int, int]) -> tuple[float, int, int]:
+        """The instructions for each element, roughly, and then what spares partial sums."""
+        row, column = axes
+        height, vectors = min(sizes[row], MAX_HEIGHT), -(-sizes[column] // LANES)
+        lanes = sizes[column] / vectors
+
+        def reaching(own: _Strides) -> float:
+            if own[column] in (0, 1, *SHORT_STEPS):
+                return 2 * own[column] or 1
+            return 8 * LANES / height if own[row] == 1 else 8 + 2 * lanes
+
+        each = sum(reaching(own) / (1 if own[row] or own in sums else height) for own in strides)
+        each += 4 + 8 * sum(not own[column] for own in sums) / vectors
+        overhead = 16 / height if sizes[row] > 1 or len(sizes) > 2 else 0
+        return round((each + overhead) / lanes, 3), -sum(not own[row] for own in sums), -sizes[row]
+
+    inward = range(len(sizes))[::-1]
+    pairs = [
+        (row, column)
+        for column in inward
+        for row in inward
+        if row != column and all(own[column] and not own[row] for own in moments)
+    ]
+    return min(pairs, key=cost)
 
 
-def _even(size: int, most: int, unit: int) -> int:
-    """A multiple of `unit` near `most` that cuts `size` into nearly equal chunks."""
-    count = -(-size // max(most, unit))
+def _chunks(
+    sizes: Sequence[int], row: int, column: int, elements: int, least_rows: int
+) -> list[int]:
+    """Blocks of about so many elements. Whole rows are best, since they lie together."""
+    chunks = [1] * len(sizes)
+    others = prod(sizes) // (sizes[row] * sizes[column])
+    wanted = -(-prod(sizes) // elements)
+    if wanted > _CORES // 2:
+        wanted = -(-wanted // _CORES) * _CORES
+    wanted = -(-wanted // others)
+    down = max(min(wanted, sizes[row] // least_rows), -(-sizes[row] // _SUMMED_ROWS[-1]))
+    across = max(-(-sizes[column] // _COLUMNS[-1]) if sizes[row] > 1 else 1, 1)
+    if 2 * down <= wanted and (down * others < _CORES or sizes[row] == 1):
+        across = max(across, min(wanted // down, sizes[column] // _COLUMNS[0]))
+    chunks[row], chunks[column] = _even(sizes[row], down, 1), _even(sizes[column], across, LANES)
+    return chunks
+
+
+def _within(number: int, limits: range) -> int:
+    return min(max(number, limits[0]), limits[-1])
+
+
+def _even(size: int, count: int, unit: int) -> int:
+    """The least multiple of `unit` that cuts `size` into at most `count` chunks."""
     return -(-size // (count * unit)) * unit

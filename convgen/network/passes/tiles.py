@@ -111,7 +111,7 @@ def _is_cut_between_matrices(step: Contraction) -> bool:
 def _finest(step: Fused) -> int:
     """The most tiles that a step can be cut into. Any divisor of that will do as well."""
     if isinstance(step, Window):
-        return step.outer if step.kind == "weigh" else 1  # the places of maxima count all samples
+        return step.outer
     if isinstance(step, Convolution):
         return step.form.batch
     if isinstance(step, MatMul):

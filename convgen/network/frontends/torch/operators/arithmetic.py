@@ -12,16 +12,13 @@ from sympy.codegen.cfunctions import expm1, log1p
 from convgen.network.frontends.torch.operators.arguments import Arguments, Lowering
 from convgen.network.ir import shaping
 from convgen.network.ir.builder import Builder, Operand, Value
-from convgen.network.ir.elementwise import OPERATORS, TANH_GELU, alpha, beta, gamma, x, y, z
+from convgen.network.ir.elementwise import CLAMP, OPERATORS, TANH_GELU, alpha, beta, gamma, x, y, z
 from convgen.network.ir.functions import Logistic
 from convgen.network.ir.limits import Unsupported
 from convgen.network.ir.tensors import FLOATS, MAX_WHOLE
 
 _IS_TRUE = Piecewise((0, Eq(x, 0)), (1, True))
 _BOTH = _IS_TRUE * _IS_TRUE.subs(x, y)
-
-#: Unlike the IR's Clip, it passes the gradient on at the limits themselves.
-_CLAMP = Piecewise((z, (x > z) | (y > z)), (y, x < y), (x, True))
 
 #: These have the name of the IR's operator, in lower case.
 _SAME = "Abs Atan Ceil Cos Erf Exp Expm1 Floor Log Log1p Mish Neg Reciprocal Relu Round Sigmoid"
@@ -129,7 +126,7 @@ def _pow(call: Arguments) -> Value:
 def _clamp(call: Arguments) -> Value:
     call.need_no_gradient("min", "max")
     lowest, highest = call.operand("min", -math.inf), call.operand("max", math.inf)
-    return _applied(call, _CLAMP, x=call.value(), y=lowest, z=highest)
+    return _applied(call, CLAMP, x=call.value(), y=lowest, z=highest)
 
 
 def _gelu(call: Arguments) -> Value:
