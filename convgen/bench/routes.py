@@ -6,8 +6,10 @@ import copy
 import os
 import tempfile
 import time
+import tracemalloc
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
@@ -85,14 +87,25 @@ class InPyTorch:
         return {name: weight.grad for name, weight in self._network.named_parameters()}
 
     def memory(self) -> tuple[int, int]:
-        """The bytes held between the two passes, and the most at any time, by the profiler."""
+        """The bytes of tensors that are held between the two passes, and the most in all."""
         self._network.zero_grad()
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             self(between=_mark)
         events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
         held = list(accumulate(event.nbytes() for event in events))
-        return held[[event.name() for event in events].index(_mark.__name__)], max(held)
+        saved = held[[event.name() for event in events].index(_mark.__name__)]
+        return saved, max(held) + (self._scratch() if self.route in ("switch", "backend") else 0)
+
+    def _scratch(self) -> int:
+        """What we allocate outside PyTorch. Each thread keeps that, so it takes a new one."""
+        tracemalloc.start()
+        try:
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(self).result()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
 
 
 def _mark() -> None:

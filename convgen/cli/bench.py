@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from convgen.layer_files.layer import Layer
 
 _WHICH, _WHAT, _HOW, _OUTPUT = "Which layers", "What to measure", "How", "Output"
-_ROUTES = ("inductor", "switch", "module")
+_ROUTES = ("inductor", "switch", "backend", "module")
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
 PassName = Literal["backward", "forward", "input", "weight", "per-sample", "double"]

@@ -194,7 +194,7 @@ def test_a_model_is_checked_and_raced_by_each_route(bench, monkeypatch):
     monkeypatch.setitem(networks.MODELS, "tiny", networks.Model(network, (2, 2, 10, 10)))
     found = findings(bench("--models", "--layer=tiny", "--no-torch-compile", "--json"))
     eager, *ours = found["results"]
-    assert [row["route"] for row in ours] == ["switch", "module"]
+    assert [row["route"] for row in ours] == ["switch", "backend", "module"]
     assert eager["saved_bytes"] == 2 * 4 * 8 * 8 * 4 < eager["peak_bytes"]
     for row, mean in zip(ours, found["summary"][::3], strict=True):
         assert row["error"] < 1e-5 and row["ratio"] == eager["seconds"] / row["seconds"]
