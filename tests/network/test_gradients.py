@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from network_support import built, check
+from network_support import built, check, program
 from random_networks import ACTIVATIONS, RandomGraph
 from small_networks import NETWORKS, Lambda
 from torch import nn
 
 from convgen.compiler.toolchain import host
+from convgen.network import stages
+from convgen.network.ir.groups import FusionGroup
 
 BATCH = 4
 
@@ -20,6 +22,32 @@ def test_real_blocks(in_tiles, request, tmp_path):
     torch.manual_seed(0)
     examples = [torch.randn(BATCH, *shape) for shape in NETWORKS.values()]
     check(*built([make() for make in NETWORKS], examples, tmp_path))
+
+
+def test_slabs_of_depthwise_layers(small_tiles, tmp_path):
+    """Each geometry has another halo. A gate and its mean belong to several tiles of a sample."""
+    torch.manual_seed(0)
+
+    def block(taps, stride, padding, dilation):
+        conv = nn.Conv2d(16, 16, taps, stride, padding, dilation, groups=16, bias=False)
+        gated = Lambda(lambda x: x * x.mean((2, 3), keepdim=True).sigmoid())
+        layers = nn.BatchNorm2d(16), nn.SiLU(), conv, nn.BatchNorm2d(16), gated
+        return nn.Sequential(*layers, nn.Conv2d(16, 8, 1), nn.InstanceNorm2d(8))
+
+    geometries = [
+        (3, 1, 1, 1),
+        (3, 2, 1, 1),
+        (5, 2, 2, 1),
+        (3, 1, 2, 2),
+        (4, 2, 1, 1),
+        (2, 3, 0, 1),
+    ]
+    examples = [torch.randn(BATCH, 16, 48, 7) for _ in geometries]
+    check(*built([block(*geometry) for geometry in geometries], examples, tmp_path))
+    schedule = stages.scheduled(program(tmp_path / "net.onnx").graphs["training"])
+    groups = [step for part in schedule.values() for step in part if isinstance(step, FusionGroup)]
+    assert sum(group.slabs > 2 for group in groups) >= 2 * len(geometries) - 2
+    assert any(join.shares > 1 for group in groups for join in group.joins)
 
 
 def test_random_graphs_without_convolutions(small_tiles, tmp_path):

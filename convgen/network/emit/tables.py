@@ -111,12 +111,17 @@ class Tables:
         for join in group.joins:
             is_mean = join.kind == "moments" and not is_mean
             reduction = REDUCTIONS[join.kind][0 if is_mean else -1]
-            joins.append(braces(reduction, numbers[join.parts], join.result.accumulates))
+            joins.append(
+                braces(reduction, numbers[join.parts], join.result.accumulates, join.shares)
+            )
         batched = any(tensor.batched for step in group.originals for tensor in step.reads)
-        arrays = (braces(step * ITEM_BYTES[t.dtype], by_run) for t, step, by_run in group.arrays)
+        arrays = (
+            braces(step * ITEM_BYTES[t.dtype], halo * ITEM_BYTES[t.dtype], by_run, every)
+            for t, step, by_run, every, halo in group.arrays
+        )
         return braces(
-            *(group.tiles, group.runs, group.is_stacked, batched, slots, layout.size),
-            braces(*self.span(group.steps, places)),
+            *(group.tiles, group.runs, group.is_stacked, group.slabs, batched, slots, layout.size),
+            braces(self.span(group.steps, places).first, len(group.originals)),
             *(len(group.arrays), len(joins)),
             "(const tiled_array[])" + braces(*arrays),
             "(const group_join[])" + braces(*joins) if joins else "NULL",

@@ -75,7 +75,7 @@ def _products(steps: Sequence[Fused | FusionGroup]) -> Iterator[tuple[Contractio
     """Each as the model has it, and as it is planned."""
     for step in steps:
         originals = step.originals if isinstance(step, FusionGroup) else [step]
-        for whole, tile in zip(originals, flattened([step]), strict=True):
+        for whole, tile in zip(originals, flattened([step]), strict=False):
             if isinstance(whole, Contraction) and isinstance(tile, Contraction):
                 yield whole, tile
 

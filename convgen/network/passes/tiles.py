@@ -1,18 +1,16 @@
-"""How the steps of a fusion group are cut into tiles, and the steps of one tile."""
+"""How the steps of a fusion group are cut into tiles."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from math import gcd, log2
 from typing import NamedTuple
 
 from convgen.network.ir.access import Access
-from convgen.network.ir.groups import FusionGroup, Join, TiledArray
-from convgen.network.ir.loops import Fused, Loop, Statement
+from convgen.network.ir.loops import Fused, Loop
 from convgen.network.ir.operations import Contraction, Convolution, MatMul, Pack, Step, Window
-from convgen.network.ir.tensors import Home, Tensor, Use
+from convgen.network.ir.tensors import Tensor
+from convgen.network.passes.halos import Halo
 
 #: The elements of a tile's largest tensor that are aimed for. A few such fit one core's cache.
 _TILE = 2**15
@@ -25,12 +23,18 @@ _LEAST_POSITIONS, _LEAST_ROWS = 384, 48
 #: that one's.
 _LEAST_PER_WEIGHT = 3
 
+#: It takes this many for each weight that a convolution's tile packs or transforms.
+_LEAST_PER_PACKED = 3
+
+#: A slab has this many rows of its own for each row of its halo.
+_LEAST_PER_HALO = 2
+
 _LEAST_RUNS, _MOST_RUNS = 4, 64
 
 #: There are no more runs than the first, if their weight gradients would pass so many elements.
 _FEW_RUNS, _MOST_PARTIAL = 16, 2**18
 
-_REDUCTIONS = ("sum", "max", "moments")
+REDUCTIONS = ("sum", "max", "moments")
 
 
 class Tiling(NamedTuple):
@@ -39,6 +43,7 @@ class Tiling(NamedTuple):
     tiles: int
     runs: int
     is_stacked: bool
+    slabs: int = 1
 
 
 def touched(step: Step) -> set[Tensor]:
@@ -49,7 +54,7 @@ def touched(step: Step) -> set[Tensor]:
 def uncut(step: Fused) -> set[Tensor]:
     """What several tiles need the same part of, or have partial results of."""
     if isinstance(step, Loop):
-        return {tensor for tensor, indexing in step.uses if not _outermost(indexing)[1]}
+        return {tensor for tensor, indexing in step.uses if not outermost(indexing)[1]}
     if isinstance(step, Contraction) and not _is_cut_between_matrices(step):
         return {tensor for role, tensor in step.arrays.items() if role not in ("x", "g")}
     return touched(step) if isinstance(step, Pack) else set()
@@ -64,8 +69,8 @@ def largest(step: Fused) -> int:
 
 def chosen(members: Sequence[Fused], batch: int) -> Tiling | None:
     """The best tiling that suits all these steps, if any does."""
-    finest = gcd(*map(_finest, members))
     products = [member for member in members if isinstance(member, Contraction)]
+    finest = gcd(*map(_finest, members))
     most = min([finest, *map(_most_tiles, products)])
     most_runs = min([_MOST_RUNS, *map(_most_runs, products)])
     stacks = {it.stack for it in products if isinstance(it, MatMul) and it.stack > 1 and uncut(it)}
@@ -77,27 +82,48 @@ def chosen(members: Sequence[Fused], batch: int) -> Tiling | None:
     counts = [
         count
         for count in range(_LEAST_RUNS, min(most, int(4 * wanted) + batch + _LEAST_RUNS) + 1)
-        if finest % count == count % stack == 0 and (count % batch == 0 or batch % count == 0)
+        if finest % count == count % stack == 0 and _can_cut(members, count, batch)
     ]
     if not counts:
         return None
-    # A count that 16 threads share evenly is worth missing the best size by a factor of 2.
-    tiles = min(
-        counts, key=lambda n: abs(log2(n / wanted)) + 4 * log2(-(-n // 16) * 16 / n) / (1 + 64 / n)
-    )
-    if stack > 1:
-        return Tiling(tiles, stack, is_stacked=True)
-    return Tiling(tiles, min(tiles, 2 ** int(log2(most_runs))), is_stacked=False)
+    tiles = min(counts, key=lambda count: _misfit(count, wanted))
+    return Tiling(tiles, stack if stack > 1 else _runs(tiles, most_runs), is_stacked=stack > 1)
 
 
-def group(members: Sequence[Fused], batch: int, users: Counter[Tensor]) -> FusionGroup:
-    """The members as a group. `users` counts the steps, in it or not, that touch each tensor."""
-    tiling = chosen(members, batch)
-    assert tiling is not None
-    return _Cutter(members, tiling, batch, users).group()
+def in_slabs(members: Sequence[Fused], samples: int, halo: Halo, batch: int) -> Tiling | None:
+    """The best tiling that cuts each of a layer's samples into slabs, if samples are too large."""
+    wanted = max(map(largest, members)) / (2 * _TILE)  # larger tiles have less halo
+    (rows,) = {it.form.axes[0].g_size for it in members if isinstance(it, Convolution)}
+    least_rows = max(_LEAST_PER_HALO * (halo.before + halo.after), 1)
+    counts = [
+        samples * slabs
+        for slabs in range(2, min(halo.rows // least_rows, 2 * int(wanted / samples)) + 1)
+        if rows % slabs == 0 and _can_cut(members, samples * slabs, batch, halo)
+    ]
+    most_runs = min(_most_runs(it) for it in members if isinstance(it, Contraction))
+    if not counts or most_runs < _LEAST_RUNS or wanted < 2 * samples:
+        return None
+    tiles = min(counts, key=lambda count: _misfit(count, wanted))
+    return Tiling(tiles, _runs(tiles, most_runs), is_stacked=False, slabs=tiles // samples)
 
 
-def _outermost(indexing: Access) -> tuple[int, int]:
+def tile_size(members: Sequence[Fused], batch: int) -> float:
+    """The largest tensor of a tile that these steps would have, in multiples of the best size."""
+    tiling = chosen(members, batch) if members else None
+    return max(map(largest, members)) / (tiling.tiles * _TILE) if tiling else 0
+
+
+def _misfit(tiles: int, wanted: float) -> float:
+    """By how many doublings the tiles miss their size, plus a price for idling among 16 threads."""
+    return abs(log2(tiles / wanted)) + 4 * log2(-(-tiles // 16) * 16 / tiles) / (1 + 64 / tiles)
+
+
+def _runs(tiles: int, most: int) -> int:
+    return min(tiles, 1 << (min(most, _MOST_RUNS).bit_length() - 1))
+
+
+def outermost(indexing: Access) -> tuple[int, int]:
+    """The size and the stride of the dimension that tiles cut."""
     return indexing.factors[0] if indexing.factors else (1, 0)
 
 
@@ -108,8 +134,39 @@ def _is_cut_between_matrices(step: Contraction) -> bool:
     return step.rows * max(step.depth, step.columns) <= 2 * _TILE or step.rows < 2 * _LEAST_ROWS
 
 
+def _repeats(indexing: Access) -> int:
+    """The second dimension's size, if the tensor stays in place along it. Tiles can cut that."""
+    size, stride = indexing.factors[1] if len(indexing.factors) > 1 else (1, 1)
+    return 1 if stride else size
+
+
+def _can_cut(members: Sequence[Fused], tiles: int, batch: int, halo: Halo | None = None) -> bool:
+    cut = (member for member in members if not (halo and isinstance(member, Convolution)))
+    if (tiles % batch and batch % tiles) or any(_finest(member) % tiles for member in cut):
+        return False
+    for loop in (member for member in members if isinstance(member, Loop)):
+        for tensor, indexing in loop.uses:
+            size = outermost(indexing)[0]
+            if size % tiles and not (tiles % size == 0 and _can_be_shared(tensor, loop, members)):
+                return False
+            if halo and loop in halo.makers:
+                samples = next(it.form.batch for it in members if isinstance(it, Convolution))
+                is_gate = size == samples and _repeats(indexing) % halo.rows == 0
+                if size % (samples * halo.rows) and not is_gate:
+                    return False
+    return True
+
+
+def _can_be_shared(tensor: Tensor, loop: Loop, members: Sequence[Fused]) -> bool:
+    """Whether several tiles may have one part of it, as they do a sample's gate or its sum."""
+    if tensor not in loop.writes:
+        return not any(tensor in member.writes for member in members)
+    is_reduced = all(s.kind in REDUCTIONS for s in loop.statements if tensor in s.writes)
+    return is_reduced and sum(tensor in touched(member) for member in members) == 1
+
+
 def _finest(step: Fused) -> int:
-    """The most tiles that a step can be cut into. Any divisor of that will do as well."""
+    """The most tiles that a step can be cut into."""
     if isinstance(step, Window):
         return step.outer
     if isinstance(step, Convolution):
@@ -122,10 +179,11 @@ def _finest(step: Fused) -> int:
         return 1
     whole, counts = uncut(step), []
     for tensor, indexing in step.uses:
-        size, stride = _outermost(indexing)
+        size, stride = outermost(indexing)
         span = sum((count - 1) * abs(by) for count, by in indexing.factors[1:])
         is_cut = size * stride == tensor.size and indexing.offset + span < stride
-        counts.append(size if not stride or (is_cut and tensor not in whole) else 1)
+        finest = size * _repeats(indexing)
+        counts.append(finest if not stride or (is_cut and tensor not in whole) else 1)
     return gcd(*counts)
 
 
@@ -134,7 +192,7 @@ def _most_tiles(product: Contraction) -> int:
     if isinstance(product, MatMul):
         return max(product.stack, product.stack * product.rows // _LEAST_ROWS)
     positions = product.multiplications // w
-    return min(positions // _LEAST_POSITIONS, (x + g) // (_LEAST_PER_WEIGHT * w))
+    return min(positions // _LEAST_POSITIONS, (x + g) // (_LEAST_PER_PACKED * w))
 
 
 def _most_runs(product: Contraction) -> int:
@@ -142,85 +200,3 @@ def _most_runs(product: Contraction) -> int:
     has_parts = product.result == "w" and not (isinstance(product, MatMul) and product.stack > 1)
     affordable = min((x + g) // (_LEAST_PER_WEIGHT * w), max(_FEW_RUNS, _MOST_PARTIAL // w))
     return affordable if has_parts else _MOST_RUNS
-
-
-class _Cutter:
-    """Writes the steps of one tile."""
-
-    def __init__(
-        self, members: Sequence[Fused], tiling: Tiling, batch: int, users: Counter[Tensor]
-    ) -> None:
-        self._members, self._tiling, self._batch = members, tiling, batch
-        self._tiles = tiling.tiles
-        inside = Counter(tensor for member in members for tensor in touched(member))
-        self._written = {tensor for member in members for tensor in member.writes}
-        self._local = {t for t in self._written if inside[t] == users[t] and not t.home}
-        self._arrays: list[TiledArray] = []
-        self._joins: list[Join] = []
-        self._known: dict[tuple[Tensor, int, bool], Tensor] = {}
-
-    def group(self) -> FusionGroup:
-        steps = tuple(map(self._step, self._members))
-        outer = [array.tensor for array in self._arrays] + [join.result for join in self._joins]
-        written = self._written | {join.parts for join in self._joins}
-        reads, writes = (tuple(t for t in outer if (t in written) == w) for w in (False, True))
-        arrays, joins = tuple(self._arrays), tuple(self._joins)
-        return FusionGroup(*self._tiling, steps, arrays, joins, reads, writes, tuple(self._members))
-
-    def _part(self, tensor: Tensor, parts: int, *, by_run: bool = False) -> Tensor:
-        """One of so many equal parts. If only the group sees it, it lies in a thread's slot."""
-        if (key := (tensor, parts, by_run)) not in self._known:
-            batched = tensor.batched and 1 < parts < self._batch
-            own = self._known[key] = Tensor(tensor.size // parts, batched, dtype=tensor.dtype)
-            if parts == 1 or by_run or tensor not in self._local:
-                is_shared = by_run and self._tiles > self._tiling.runs
-                own.home = Home("run" if is_shared else "tile", len(self._arrays))
-                self._arrays.append(TiledArray(tensor, own.size * (parts > 1), by_run))
-        return self._known[key]
-
-    def _partial(self, kind: str, result: Tensor, *, by_run: bool = False) -> Tensor:
-        count = self._tiling.runs if by_run else self._tiles
-        self._joins.append(Join(kind, Tensor(count * result.size), result))
-        return self._part(self._joins[-1].parts, count, by_run=by_run)
-
-    def _use(self, use: Use, kind: str = "") -> Use:
-        (size, stride), rest = _outermost(use.access), use.access.factors[1:]
-        indexing = Access.of([(size // self._tiles, stride), *rest], use.access.offset)
-        if kind in _REDUCTIONS and not stride:
-            return Use(self._partial(kind, use.tensor), indexing)
-        return Use(self._part(use.tensor, self._tiles if stride else 1), indexing)
-
-    def _step(self, step: Fused) -> Fused:
-        if isinstance(step, Loop):
-            return Loop(tuple(map(self._statement, step.statements)))
-        if isinstance(step, Convolution):
-            form = replace(step.form, batch=step.form.batch // self._tiles)
-            return Convolution(self._arrays_of(step), form)
-        if isinstance(step, MatMul):
-            stack = max(step.stack // self._tiles, 1)
-            rows = step.stack * step.rows // (self._tiles * stack)
-            return replace(step, arrays=self._arrays_of(step), stack=stack, rows=rows)
-        assert isinstance(step, Window)
-        reads, writes = (
-            tuple(self._part(tensor, self._tiles) for tensor in side)
-            for side in (step.reads, step.writes)
-        )
-        return replace(step, outer=step.outer // self._tiles, reads=reads, writes=writes)
-
-    def _statement(self, statement: Statement) -> Statement:
-        term = statement.term.replaced(self._use)
-        results = tuple(self._use(use, statement.kind) for use in statement.results)
-        return Statement(statement.kind, term, results)
-
-    def _arrays_of(self, product: Convolution | MatMul) -> dict[str, Tensor]:
-        arrays = {}
-        for role, tensor in product.arrays.items():
-            if tensor not in uncut(product) or role in ("x", "g"):
-                arrays[role] = self._part(tensor, self._tiles)
-            elif isinstance(product, MatMul) and product.stack > 1:
-                arrays[role] = self._part(tensor, product.stack, by_run=True)
-            elif role == product.result:
-                arrays[role] = self._partial("sum", tensor, by_run=True)
-            else:
-                arrays[role] = self._part(tensor, 1)
-        return arrays

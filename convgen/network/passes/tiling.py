@@ -5,7 +5,7 @@ matrix product. One thread takes a tile through all of them. So a normalisation 
 are applied on the way into a layer, and statistics and residual sums on the way out, while the tile
 is in that thread's cache. What only the group reads never leaves it, such as attention's scores.
 
-This file chooses the members. `tiles.py` chooses their tiles, and writes the steps of one.
+This file chooses the members. `tiles.py` chooses their tiles, and `grouping.py` writes the group.
 """
 
 from __future__ import annotations
@@ -19,12 +19,16 @@ from convgen.network.ir.loops import Fused, Loop
 from convgen.network.ir.operations import Contraction, Convolution, MatMul, Pack, Step
 from convgen.network.ir.tensors import Tensor
 from convgen.network.passes import tiles
+from convgen.network.passes.grouping import grouped
 from convgen.network.passes.tiles import largest, touched, uncut
 
 #: Smaller tensors stay in the cache from one step to the next anyway.
 _LARGE = 2**18
 
 _MOST_STEPS = 24
+
+#: A step does not join a group if that makes the tiles so many times too large.
+_SPOILED = 4
 
 
 def tiled(
@@ -41,8 +45,9 @@ def tiled(
             result += draft.finished(users)
             draft = successor
             if not draft.takes(step):
-                result += [*draft.finished(users), step]
+                result += draft.finished(users)
                 draft = _Draft(batch)
+                result += [] if draft.takes(step) else [step]
     return result + draft.finished(users)
 
 
@@ -64,7 +69,7 @@ class _Draft:
         is_small = isinstance(step, Pack) or (
             largest(step) < _LARGE and not isinstance(step, Contraction)
         )
-        if not waits and (follows or not is_small) and self._fits(step, is_related=bool(follows)):
+        if not waits and (follows or not is_small) and self._fits(step):
             self.members.append(step)
         elif is_small or self._can_go_first(step, waits or bool(follows)):
             (self.after if waits or follows else self.before).append(step)
@@ -89,14 +94,14 @@ class _Draft:
         held = max((t.size for member in self.members[-1:] for t in member.writes), default=0)
         return isinstance(step, Loop) and not is_bound and 2 * step.size <= held
 
-    def _fits(self, step: Fused, *, is_related: bool) -> bool:
+    def _fits(self, step: Fused) -> bool:
         members = [*self.members, step]
-        if len(members) > _MOST_STEPS or not (tiling := tiles.chosen(members, self.batch)):
+        if len(members) > _MOST_STEPS or not tiles.chosen(members, self.batch):
             return False
         if isinstance(step, Contraction) and largest(step) < _LARGE:
             return False
-        present = tiles.chosen(self.members, self.batch) if self.members else None
-        if present and not is_related and 2 * tiling.tiles < present.tiles:
+        apart = max(tiles.tile_size(it, self.batch) for it in (self.members, [step]))
+        if self.members and tiles.tile_size(members, self.batch) > max(_SPOILED, 2 * apart):
             return False
         # Whole samples are tiles too large for several layers to stay in the cache.
         layers = {
@@ -120,11 +125,22 @@ class _Draft:
         return _Draft(self.batch, given)
 
     def finished(self, users: Counter[Tensor]) -> list[Fused | FusionGroup]:
-        cut = Counter(t for member in self.members for t in touched(member) - uncut(member))
-        if max(cut.values(), default=0) < 2:  # no member would find anything in the cache
-            return [*self.before, *self.members, *self.after]
-        group = tiles.group(self.members, self.batch, users)
-        return [*self.before, group, *self.after]
+        """The steps, with a group for each set of members that share something."""
+        steps: list[Fused | FusionGroup] = [*self.before]
+        for members in _connected(self.members):
+            group = grouped(members, self.batch, users) if len(members) > 1 else None
+            steps += [group] if group else members
+        return [*steps, *self.after]
+
+
+def _connected(members: Sequence[Fused]) -> list[list[Fused]]:
+    """Sets of which each has its own tensors, weights aside. So they can run one after another."""
+    sets: list[set[Fused]] = []
+    for member in members:
+        own = touched(member) - uncut(member)
+        met = [it for it in sets if any(own & touched(m) or _shared(member, m) for m in it)]
+        sets = [it for it in sets if it not in met] + [{member}.union(*met)]
+    return [[member for member in members if member in it] for it in sets]
 
 
 def _shared(first: Step, second: Step) -> set[Tensor]:
