@@ -17,7 +17,7 @@ from convgen.compiler.plan.spec import (
     Spec,
     Variant,
 )
-from convgen.compiler.toolchain.tools import ToolchainError
+from convgen.compiler.toolchain.tools import NoCompilerError
 from convgen.runtime import tuning
 from convgen.runtime.device import Device, on_gpu
 from convgen.runtime.kernel import Kernel, Request
@@ -114,8 +114,8 @@ class OnDemand(Source):
     def _with_fft(self, library: Library, request: Request) -> Library:
         variant = Variant(request.grad, request.problem.transposed)
         spec = with_fft(spec_for("cpu", request.problem.dims, request.dtype, variant))
-        # Without a compiler, "auto" does without.
-        with contextlib.suppress(*() if request.algorithm == "fft" else (ToolchainError,)):
+        # Without a compiler, "auto" does without. A compiler that fails is reported.
+        with contextlib.suppress(*() if request.algorithm == "fft" else (NoCompilerError,)):
             (library,) = self._load([spec])
         return library
 

@@ -14,7 +14,7 @@ from support.rough import OPERANDS, check_promises, rough_operands, run_pass
 import convgen
 from convgen.compiler import on_demand, stages
 from convgen.compiler.toolchain import host
-from convgen.compiler.toolchain.tools import ToolchainError
+from convgen.compiler.toolchain.tools import NoCompilerError, ToolchainError
 from convgen.runtime.names import REAL_DTYPES
 
 ISAS = [isa.name for isa in host.runnable_isas()]
@@ -244,10 +244,12 @@ def test_what_the_fft_cannot_run_is_refused():
         conv.forward(np.ones((1, 1, 9), "float32"), np.ones((1, 1, 3), "float32"))
 
 
-def test_without_a_compiler_auto_does_without(monkeypatch):
+def test_auto_does_without_a_compiler_but_reports_one_that_fails(monkeypatch):
+    failure = NoCompilerError("no compiler")
+
     def load(specs, load=stages.load):
         if any(spec.fft for spec in specs):
-            raise ToolchainError("no compiler")
+            raise failure
         return load(specs)
 
     class Fresh(convgen.Conv):
@@ -258,3 +260,6 @@ def test_without_a_compiler_auto_does_without(monkeypatch):
     assert plan_of(Fresh(), case, "forward").algorithm == "direct"
     with pytest.raises(ToolchainError):
         plan_of(Fresh(algorithm="fft"), case, "forward")
+    failure = ToolchainError("building failed")
+    with pytest.raises(ToolchainError, match="building failed"):
+        plan_of(Fresh(padding=1), case, "forward")

@@ -7,7 +7,7 @@ import pytest
 from candidates import candidates
 from support import Case, Reference, in_order, random_case
 from support.reference import wide
-from support.rough import OPERANDS, check_promises, rough_operands, run_pass
+from support.rough import OPERANDS, check_promises, exact_pass, rough_operands, run_pass
 
 import convgen
 from convgen.bench.data import after_relu, through_relu
@@ -107,7 +107,7 @@ def test_the_bits_depend_on_neither_the_threads_nor_the_results_order(name):
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
-@pytest.mark.parametrize("data", ["normal", "relu", "masked"])
+@pytest.mark.parametrize("data", ["normal", "relu", "masked", "summed", "pruned"])
 @pytest.mark.parametrize("name", LAYERS)
 def test_ordinary_data_keeps_the_fast_path(name, data, scale):
     """A refused pass has the direct algorithm's bits, and Winograd's rounding differs."""
@@ -117,6 +117,10 @@ def test_ordinary_data_keeps_the_fast_path(name, data, scale):
         x, g = after_relu(x, rng), through_relu(g, rng)
     elif data == "masked":
         g[..., :3] = 0
+    elif data == "summed":
+        x, g = x.clip(0), np.ones_like(g)
+    elif data == "pruned":
+        w *= rng.random(w.shape) < 0.2
     arrays = list(map(in_order, (x, w, g * np.float32(scale)), case.last))
     direct = convgen.Conv(**case.options, algorithm="direct")
     for grad in ("forward", "input", "weight"):
@@ -130,7 +134,7 @@ def test_ordinary_data_keeps_the_fast_path(name, data, scale):
 
 
 @pytest.mark.parametrize("spoiled", [False, True])
-@pytest.mark.parametrize("length", [500, 70_000], ids=["staged", "rehearsed"])
+@pytest.mark.parametrize("length", [500, 70_000], ids=["staged", "dry run"])
 def test_a_refused_pass_is_accumulated_once(length, spoiled):
     case = Case((4, 16, length), (16, 16, 3), padding=1)
     x, w, _, g = case.arrays()
@@ -205,3 +209,34 @@ def test_one_faint_sample_keeps_the_fast_path():
     direct = convgen.Conv(padding=1, algorithm="direct").grad_weight(x, case.weight, g)
     ((_, conv),) = guarded(case, "weight")
     assert not np.array_equal(conv.grad_weight(x, case.weight, g), direct)
+
+
+def test_few_ordinary_values_among_large_ones():
+    case, rng = Case((4, 64, 56, 56), (64, 64, 3, 3), padding=1), np.random.default_rng(0)
+    x, _, _, g = case.arrays()
+    x[..., :26] *= np.float32(1e8)
+    x[..., 26:] *= rng.random(x[..., 26:].shape) < 0.003
+    g[:, 32:, :, :27] = 0
+    ((_, conv),) = guarded(case, "weight")
+    exact = Reference(case).grad_weight(x, g)[32:]
+    result = conv.grad_weight(x, case.weight, g)[32:]
+    assert np.abs(result - exact).max() <= 2e-4 * np.abs(exact).max()
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("grad", ["weight", "per_sample"])
+def test_nearly_dead_channels_keep_the_fast_path_and_every_term(grad, last):
+    """Their gradients are tiny beside their tiles' other values, and none becomes zero."""
+    case, rng = Case((4, 40, 14, 14), (48, 40, 3, 3), padding=1), np.random.default_rng(0)
+    x, _, _, g = case.arrays()
+    x, g = after_relu(x, rng), through_relu(g, rng)
+    for operand in (x, g):
+        dead = (operand != 0).mean((0, 2, 3)) < 0.06
+        operand[:, dead] *= 10 ** rng.uniform(-9, 0, operand[:, dead].shape)
+    x, g = in_order(x, last), in_order(g, last)
+    ((_, conv),) = guarded(case, "weight")
+    result, exact = run_pass(conv, case, grad, x, g), exact_pass(case, grad, x, g)
+    direct = run_pass(convgen.Conv(padding=1, algorithm="direct"), case, grad, x, g)
+    assert not np.array_equal(result, direct)
+    assert np.array_equal(result == 0, exact == 0)
+    assert (np.abs(result - exact) <= 1e-3 * exact_pass(case, grad, abs(x), abs(g))).all()

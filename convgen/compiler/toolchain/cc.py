@@ -13,7 +13,7 @@ from pathlib import Path
 
 from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import host
-from convgen.compiler.toolchain.tools import Tool, Toolchain, ToolchainError
+from convgen.compiler.toolchain.tools import NoCompilerError, Tool, Toolchain, ToolchainError
 from convgen.runtime.library import HOMEBREW_LIBOMP
 
 #: Contraction is what makes FMAs. Fast-math would change NaNs, and the bits from build to build.
@@ -67,13 +67,13 @@ def find_program(variable: str, programs: Sequence[str], advice: str) -> tuple[s
         for program in programs:
             if shutil.which(program):
                 return (program,)
-        raise ToolchainError(f"no compiler was found on the PATH. {advice}")
+        raise NoCompilerError(f"no compiler was found on the PATH. {advice}")
     try:
         program, *arguments = [setting] if shutil.which(setting) else shlex.split(setting)
     except ValueError as error:
         raise ToolchainError(f"{variable} is {setting!r}, which is no command: {error}") from None
     if not shutil.which(program):
-        raise ToolchainError(f"{variable} is {setting!r}, but there is no such program. {advice}")
+        raise NoCompilerError(f"{variable} is {setting!r}, but there is no such program. {advice}")
     # Builds run in another folder, where a relative path would mean something else.
     return (os.path.abspath(program) if os.sep in program else program, *arguments)
 

@@ -14,6 +14,10 @@ class ToolchainError(RuntimeError):
     """A compiler is missing, or it failed. The message says what to do about it."""
 
 
+class NoCompilerError(ToolchainError):
+    """The compiler is missing."""
+
+
 @dataclass(frozen=True)
 class Tool:
     """A program and its flags. `variable` names it in the Makefile, such as `CC`."""

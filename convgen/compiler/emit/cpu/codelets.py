@@ -9,6 +9,8 @@ from itertools import combinations, product
 from operator import mul
 from typing import Any
 
+import sympy
+
 from convgen.compiler.symbolic.winograd import (
     collected_variance,
     magnification,
@@ -100,6 +102,12 @@ def magnifications() -> dict[tuple[int, int], list[float]]:
     }
 
 
+def _windows(count: int, length: int) -> sympy.ImmutableMatrix:
+    """Sums over `count` windows of `length` neighbours, which the guard takes of squares."""
+    inputs = range(count + length - 1)
+    return sympy.ImmutableMatrix([[int(0 <= i - o < length) for i in inputs] for o in range(count)])
+
+
 def _matrices(outputs: int, taps: int) -> dict[str, Any]:
     """By role. The weight gradient is another derivative of the form, so it uses the transposes."""
     transform = toom_cook(outputs, taps)
@@ -109,6 +117,7 @@ def _matrices(outputs: int, taps: int) -> dict[str, Any]:
         "spread_result": transform.result.T,
         "collect_result": transform.result,
         "collect_filter": transform.filter.T,
+        "window_sums": _windows(outputs, taps),
     }
 
 
@@ -127,14 +136,16 @@ def gains(roles: tuple[str, ...]) -> dict[tuple[int, int], list[list[float]]]:
 @cache
 def codelets(roles: tuple[str, ...]) -> tuple[list[Codelet], dict[tuple[int, int], list[str]]]:
     """The distinct codelets, and for each (outputs, taps) the names of those that play `roles`."""
-    distinct: dict[tuple[Any, bool], Codelet] = {}
+    distinct: dict[tuple[Any, str], Codelet] = {}
     table: dict[tuple[int, int], list[str]] = {}
     for outputs in OUTPUTS:
         for taps in TAPS:
             matrices = _matrices(outputs, taps)
             table[outputs, taps] = []
             for role in roles:
-                matrix, adds = matrices[role].as_immutable(), role.startswith("collect")
+                matrix, adds = matrices[role].as_immutable(), not role.startswith("spread")
                 made = codelet(f"{role}_{outputs}_{taps}", matrix, adds)
-                table[outputs, taps].append(distinct.setdefault((matrix, adds), made).name)
+                table[outputs, taps].append(
+                    distinct.setdefault((matrix, role.split("_")[0]), made).name
+                )
     return list(distinct.values()), table
