@@ -155,7 +155,7 @@ def build(
                 build_network(
                     program, options, progress=progress, observe=observe, report=lines.append
                 )
-            typer.echo("\n".join([*lines, *listing, ""]))
+            typer.echo("\n".join([*listing, *lines, ""]))
         return
     network.require_model(input_shape=input_shape, train=train, freeze=freeze, threads=threads)
     network.require_model(input_grad=input_grad, inference=inference, explain=explain)

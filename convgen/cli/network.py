@@ -87,7 +87,7 @@ def lowered(
     )
     for warning in network.warnings:
         typer.echo(f"Warning: {warning}", err=True)
-    return network, [] if inference else list(training.listing(Weights.of(model), network.state))
+    return network, [] if inference else [*training.listing(Weights.of(model), network.state), ""]
 
 
 def explaining(network: Network) -> Observer:

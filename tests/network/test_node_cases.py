@@ -1,5 +1,6 @@
 """The `onnx` package's own cases for each operator, joined into few models to save builds."""
 
+import re
 import warnings
 from collections import defaultdict
 
@@ -14,8 +15,11 @@ from convgen.network.ir.limits import MAX_RANK
 
 pytestmark = pytest.mark.slow
 
-#: The inputs that have to be constant although they are float32.
-SETTINGS = {"Resize": (1, 2), "Pad": (2,), "Dropout": (1,)}
+#: Only the first input of these can vary.
+WITH_SETTINGS = re.compile(
+    "Resize|Pad|Dropout|Reduce.*|Reshape|.*queeze|Slice|Split|Expand|Tile|GatherND|CumSum|OneHot|Trilu"
+)
+DTYPES = np.float32, np.int64, np.int32, bool
 
 #: What a case may be refused for.
 LIMITS = (
@@ -24,27 +28,29 @@ LIMITS = (
     "only float32",
     "spatial axes",
     "batch_dims",
+    "whole numbers only",
+    "exponent",
+    "diagonal",
+    "cast its inputs",
 )
 
 
 def prepared(case):
-    """The case with its settings as initializers, its other inputs, and its float32 outputs."""
+    """The case with its settings as initializers, its other inputs, and its outputs."""
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     (node,), (given, wanted) = model.graph.node, case.data_sets[0]
-    fixed = {node.input[i] for i in SETTINGS.get(node.op_type, ()) if i < len(node.input)}
+    fixed = node.input[1:] if WITH_SETTINGS.fullmatch(node.op_type) else ()
     arrays = []
     for entry, array in zip(list(model.graph.input), map(as_array, given), strict=True):
-        if array.dtype == np.float32 and entry.name not in fixed and array.size:
+        if array.dtype in DTYPES and entry.name not in fixed and array.size:
             arrays.append(array)
         else:
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, entry.name))
             model.graph.input.remove(entry)
     results = []
     for entry, array in zip(list(model.graph.output), map(as_array, wanted), strict=True):
-        if array.dtype == bool and node.op_type not in ("Dropout", "Cast", "CastLike"):
-            model.graph.node.append(onnx.helper.make_node("Cast", [entry.name], ["number"], to=1))
-            entry.name, entry.type.tensor_type.elem_type = "number", 1
-        elif array.dtype != np.float32:
+        is_extra = array.dtype != np.float32 and node.op_type in ("Dropout", "MaxPool")
+        if is_extra or array.dtype not in DTYPES:
             model.graph.output.remove(entry)
             continue
         results.append(array.astype(np.float32))
@@ -62,8 +68,11 @@ def is_ours(case):
     is_plain = len(nodes) == 1 and all(port.type.HasField("tensor_type") for port in ports)
     # The cases that drop units out expect NumPy's own random numbers.
     is_random = "training_dropout" in case.name and "zero_ratio" not in case.name
+    is_random |= nodes[0].op_type.startswith(("Random", "Bernoulli")) if nodes else False
     # This one counts what hangs over the end as padding, unlike PyTorch and its own siblings.
     is_odd = case.name.endswith("large_count_include_pad_is_1_ceil_mode_is_True")
+    # These modules only infer.
+    is_odd |= case.name.endswith("training_mode")
     return is_plain and nodes[0].op_type in LOWERINGS and not is_random and not is_odd
 
 
@@ -80,7 +89,7 @@ def cases(tmp_path_factory):
             continue
         onnx.save(model, path)
         try:
-            program(path)
+            program(path, input_grad=False, inference=True)
         except ValueError as error:
             assert any(limit in str(error) for limit in LIMITS), f"{case.name}: {error}"
             continue
@@ -107,7 +116,7 @@ def test_outputs(cases, tmp_path):
     wrong = []
     for opset, group in cases.items():
         onnx.save(joined([model for _, model, *_ in group]), path := tmp_path / f"{opset}.onnx")
-        net = build(path, input_grad=False)()
+        net = build(path, input_grad=False, inference=True)()
         outputs = iter(as_tuple(net.forward(*(x for *_, arrays, _ in group for x in arrays))))
         for case, _, _, results in group:
             for wanted, found in zip(results, outputs, strict=False):

@@ -15,7 +15,7 @@ from convgen.network.ir import access, taps
 from convgen.network.ir.access import Access, Axes, Factor
 from convgen.network.ir.elementwise import names_in, x, y, z
 from convgen.network.ir.identities import Chains, as_norm
-from convgen.network.ir.limits import MAX_CONSTANT, MAX_ELEMENTS, MAX_RANK, Unsupported, require
+from convgen.network.ir.limits import MAX_CONSTANT, MAX_ELEMENTS, MAX_RANK, Unsupported, UnsupportedSize, require
 from convgen.network.ir.operations import Check, MapReduce, Operation, Random, Window
 from convgen.network.ir.tensors import FLOATS, DType, Home, Tensor, Use, setting
 
@@ -86,7 +86,7 @@ def checked_size(shape: Sequence[int]) -> int:
     """How many elements an array of this shape has, if there may be such an array."""
     require(all(size >= 0 for size in shape), f"it makes a tensor of shape {tuple(shape)}")
     if len(shape) > MAX_RANK or not 1 <= prod(shape) <= MAX_ELEMENTS:
-        raise Unsupported(
+        raise UnsupportedSize(
             f"it needs a tensor of shape {tuple(shape)}, but a tensor has 1 to 2^31 - 1 elements "
             f"and at most {MAX_RANK} axes"
         )

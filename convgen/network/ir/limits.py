@@ -19,6 +19,10 @@ class Unsupported(ValueError):
     """A valid node that is not compiled."""
 
 
+class UnsupportedSize(Unsupported):
+    """One whose tensor would be empty, or too large."""
+
+
 def shown(name: str | bytes) -> str:
     """A name from the file, safe to print: quoted, on one line and not too long."""
     return ascii(name[:_SHOWN]) + ("..." if len(name) > _SHOWN else "")

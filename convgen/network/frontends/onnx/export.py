@@ -18,6 +18,8 @@ from convgen.network.ir.limits import shown
 
 def trained(source: Model, arrays: Mapping[str, NDArray[Any]]) -> onnx.ModelProto:
     """The model with these values for its stored tensors, each in the type that it had."""
+    if sum(array.nbytes for array in source.stored.values()) >= files.MAX_FILE_BYTES:
+        raise ValueError("the model's weights pass 2 GiB, which is all that one ONNX file holds")
     result, waiting = onnx.ModelProto(), dict(arrays)
     result.CopyFrom(source.proto)
 

@@ -35,6 +35,10 @@ def is_named_weight(name: str) -> bool:
     return name.rpartition(".")[2] in _WEIGHT_NAMES
 
 
+def is_named_statistic(name: str) -> bool:
+    return name.endswith(("running_mean", "running_var"))
+
+
 @dataclass(frozen=True)
 class Metadata:
     """What PyTorch's default exporter says of the model. Other files have no `kinds`.

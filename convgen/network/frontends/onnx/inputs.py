@@ -97,6 +97,6 @@ def _fixed(entries: Sequence[Input]) -> list[Shape]:
         )
         flags = " ".join(f"--input-shape {spelled(example)}" for example in examples)
         raise ValueError(
-            f"the input {', '.join(free)}, where ? is a free axis; give the sizes, such as {flags}"
+            f"the input {' and '.join(free)}, where ? is a free axis; give its size, as in {flags}"
         )
     return [tuple(filter(None, shape)) for shape in shapes]

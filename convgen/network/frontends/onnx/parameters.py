@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convgen.network.frontends.onnx.exporters import Metadata, is_named_weight
+from convgen.network.frontends.onnx.exporters import Metadata, is_named_statistic, is_named_weight
 from convgen.network.frontends.onnx.flow import VIEWS, value_inputs
 from convgen.network.frontends.onnx.model import Model, Node, attributes
 from convgen.network.frontends.onnx.rewriting import DEFAULTED
@@ -38,7 +38,6 @@ _VIEWS = VIEWS | {"Expand"}
 #: The other inputs of these are settings.
 _FIRST_ONLY = _VIEWS | {"Clip", "Pad", "Pow", "Resize", "Dropout", "Tile"}
 
-_STATISTIC = re.compile(r"running_(mean|var)$")
 _EXPORTERS_NAME = re.compile(r"val_\d+|onnx::\w+")
 
 
@@ -87,7 +86,7 @@ def roles(model: Model, metadata: Metadata) -> Roles:
                 reach(name, any(found) and node.operator in _VIEWS)
 
     floats = {n: a for n, a in model.initializers.items() if a.dtype == np.float32 and a.size}
-    statistics |= {name for name in reached if _STATISTIC.search(name)}
+    statistics |= set(filter(is_named_statistic, reached))
     parameters = tuple(
         name
         for name, array in floats.items()

@@ -13,7 +13,7 @@ from convgen.network.frontends.onnx.operators import LOWERINGS, whole
 from convgen.network.frontends.onnx.operators.call import Call, Context, not_constant
 from convgen.network.ir import access, integers
 from convgen.network.ir.builder import Value
-from convgen.network.ir.limits import Unsupported, require, shown
+from convgen.network.ir.limits import Unsupported, UnsupportedSize, require, shown
 from convgen.network.ir.network import Ports, State
 from convgen.network.ir.operations import MapReduce
 from convgen.network.ir.tensors import FLOATS
@@ -89,7 +89,8 @@ class Walk:
                 if extra := list(filter(None, extra)):
                     raise Unsupported(f"its output {shown(extra[0])} is used, but is not computed")
             except (ValueError, TypeError, IndexError, KeyError, ArithmeticError) as error:
-                if isinstance(error, Unsupported) or not self.guessed.intersection(node.inputs):
+                is_sure = isinstance(error, Unsupported) and not isinstance(error, UnsupportedSize)
+                if is_sure or not self.guessed.intersection(node.inputs):
                     self.failures.append((node.title, error))
                 known = [given for given in inputs if given is not None]
                 guess = max(known, key=lambda it: isinstance(it, Value), default=np.zeros(1))

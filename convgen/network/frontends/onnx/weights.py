@@ -55,8 +55,10 @@ class Weights:
             if kinds[name]
             if exporters.may_hold_weights(model, metadata, name, in_layer=name in own)
         )
-        statistics = frozenset({*roles.statistics, *flow.statistics.intersection(named)})
         trainable = (flow.reached - flow.settings).intersection((*named, *folded))
+        statistics = frozenset(roles.statistics).union(
+            flow.statistics.intersection(named), filter(exporters.is_named_statistic, trainable)
+        )
         buffers = metadata.kinds.keys() - set(metadata.parameters)
         kept = statistics.union(roles.parameters, trainable - buffers)
         return Weights(model, metadata, roles, floats, named, folded, statistics, kept)

@@ -39,6 +39,7 @@ _REMEDIES = {
         "if it only decodes the results, cut it off with onnx.utils.extract_model"
     ),
     r"NonZero|Compress": "select with Where, so that no shape depends on the data",
+    r"ScatterND|ScatterElements": "in place of an assignment to a part, use Where or Concat",
 }
 
 

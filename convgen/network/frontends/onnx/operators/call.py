@@ -115,7 +115,7 @@ class Call:
 
 def not_constant(name: str) -> Unsupported:
     return Unsupported(
-        f"its {name} must be constant, but depends on an input or a weight; "
+        f"its {name} must be constant, and not come from an input or a weight; "
         "export the model with that fixed"
     )
 
