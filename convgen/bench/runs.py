@@ -18,7 +18,7 @@ from convgen.bench.results import Figure, Result, Settings
 from convgen.bench.timing import keep_freed_memory
 from convgen.layer_files.layer import Layer
 
-_MODULE_DTYPES = ("float32",)
+_MODULE_DTYPES = ("float32", "bfloat16")
 
 
 class Bench(Protocol):

@@ -71,6 +71,8 @@ def is_ours(case):
     is_random |= nodes[0].op_type.startswith(("Random", "Bernoulli")) if nodes else False
     # This one counts what hangs over the end as padding, unlike PyTorch and its own siblings.
     is_odd = case.name.endswith("large_count_include_pad_is_1_ceil_mode_is_True")
+    # These lie below the rounding of a sum of probabilities, and PyTorch gives zero too.
+    is_odd |= "small_loss" in case.name
     # These modules only infer.
     is_odd |= case.name.endswith("training_mode")
     return is_plain and nodes[0].op_type in LOWERINGS and not is_random and not is_odd
@@ -107,9 +109,9 @@ def joined(models):
 
 def test_every_operator_has_cases(cases):
     covered = {model.graph.node[0].op_type for group in cases.values() for _, model, *_ in group}
-    # These take no float32 input, or give no such output.
-    uncovered = set(filter(onnx.defs.has, LOWERINGS)) - covered
-    assert uncovered <= {"And", "Or", "Not", "Equal", "Cast", "CastLike"}
+    drawn = {name for name in LOWERINGS if name.startswith(("Random", "Bernoulli"))}
+    # The cases of these have other types, or there are none.
+    assert LOWERINGS.keys() - covered - drawn <= {"Cast", "CastLike", "Einsum", "Expm1", "Log1p"}
 
 
 def test_outputs(cases, tmp_path):

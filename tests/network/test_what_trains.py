@@ -98,7 +98,10 @@ VECTOR, MATRIX = torch.rand(4, 1), torch.rand(6, 6)
         (After(lambda s, h: h.transpose(1, 2) @ h + s.mask, {"mask": MATRIX}), {"mask"}),
         (After(lambda s, h: s.gate * h, gate=torch.tensor(0.0)), {"gate"}),
         (After(lambda s, h: (h - s.m) / s.d, {"m": VECTOR, "d": VECTOR + 1}), {"m", "d"}),
-        (After(lambda s, h: (h - s.running_mean) * s.w, {"running_mean": VECTOR}, w=-VECTOR), {"w"}),
+        (
+            After(lambda s, h: (h - s.running_mean) * s.w, {"running_mean": VECTOR}, w=-VECTOR),
+            {"w"},
+        ),
         (After(lambda s, h: h + s.shift, {"shift": VECTOR}), {"shift"}),
         (After(lambda s, h: h.abs() ** s.p, p=torch.ones(1)), {"p"}),
         (After(lambda s, h: torch.cat([s.cls.expand(2, 4, 1), h], 2), cls=VECTOR), {"cls"}),

@@ -15,7 +15,14 @@ from convgen.network.ir import access, taps
 from convgen.network.ir.access import Access, Axes, Factor
 from convgen.network.ir.elementwise import names_in, x, y, z
 from convgen.network.ir.identities import Chains, as_norm
-from convgen.network.ir.limits import MAX_CONSTANT, MAX_ELEMENTS, MAX_RANK, Unsupported, UnsupportedSize, require
+from convgen.network.ir.limits import (
+    MAX_CONSTANT,
+    MAX_ELEMENTS,
+    MAX_RANK,
+    Unsupported,
+    UnsupportedSize,
+    require,
+)
 from convgen.network.ir.operations import Check, MapReduce, Operation, Random, Window
 from convgen.network.ir.tensors import FLOATS, DType, Home, Tensor, Use, setting
 
