@@ -46,6 +46,15 @@ def test_a_fixed_batch_stays_where_a_node_reduces_across_it(exported, function, 
         assert node in network.fixed_by
 
 
+def test_a_call_with_another_batch_is_told_the_node(tmp_path):
+    """The second output's first axis is no multiple of the batch."""
+    network, x = Lambda(lambda x: (x.sum() / len(x), x.T * 2)), np.ones((4, 7), "f")
+    net = build(export(network, [torch.tensor(x)], tmp_path / "net.onnx"))()
+    assert np.array_equal(net.forward(x)[1], 2 * x.T)
+    with pytest.raises(ValueError, match="batch cannot change, since '/ReduceSum'"):
+        net.forward(x[:3])
+
+
 def test_only_free_axes_and_the_batch_can_change(tmp_path):
     network, x = nn.Sequential(nn.BatchNorm2d(3), nn.AdaptiveMaxPool2d(1)), torch.zeros(4, 3, 8, 8)
     path = export(network, [x], tmp_path / "net.onnx")

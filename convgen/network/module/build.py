@@ -51,7 +51,7 @@ def build(
     toolchain = stages.toolchain(spec, generic=source_only)
     data = {INITIAL: initial_file(made.network.state)}
     if is_native:
-        python = _python(spec, command)
+        python = _python(spec, command, program.fixed_by)
         about = "A network's training passes" if program.trains else "A network's forward pass"
         whole = wrapped(
             spec, made.sources, toolchain, command, python, data=data, description=about
@@ -80,9 +80,11 @@ def _keep_saved_state(path: Path) -> None:
         )
 
 
-def _python(spec: Spec, command: str) -> dict[str, str]:
+def _python(spec: Spec, command: str, fixed_by: str) -> dict[str, str]:
     """The package's Python files."""
-    files = {"__init__.py": render("network/module/__init__.py.j2", spec, command=command)}
+    cause = ascii(fixed_by or "an operator counts or mixes the samples")
+    face = render("network/module/__init__.py.j2", spec, command=command, fixed_by=cause)
+    files = {"__init__.py": face}
     for path in sorted((paths.PACKAGE / "network" / "module" / "python").glob("*.py")):
         text = path.read_text(encoding="utf-8")
         files[f"_network/{path.name}"] = text.replace("from convgen.runtime", "from .._runtime")

@@ -42,6 +42,7 @@ class Network(Losses):
     """
 
     _folder: ClassVar[str]
+    _fixed_by: ClassVar[str]
 
     def __init__(self, threads: int | None = None, *, seed: int = 0) -> None:
         written = os.stat(os.path.join(self._folder, "manifest.json"))
@@ -212,6 +213,8 @@ class Network(Losses):
             if array.shape != (shape := port.layout(batch).shape):
                 wanted = "the module was built for" if batch == full else "this batch needs"
                 smaller = ", or a smaller batch" * (batch == full and len(self._batches) > 1)
+                if full > 1 and len(self._batches) == 1 and array.shape[1:] == shape[1:]:
+                    smaller = f"; its batch cannot change, since {self._fixed_by}"
                 raise ValueError(
                     f"the input {port.name!r} has shape {array.shape}, "
                     f"but {wanted} {shape}{smaller}"

@@ -40,14 +40,16 @@ class Port(NamedTuple):
 
 def ports(library: Library, kind: str) -> list[Port]:
     """The library's description of each `"input"`, `"output"` or `"weight"`."""
-    batch, batched = library.function("sizes")().batch, library.constant("batched")
+    sizes, batched = library.function("sizes")(), library.constant("batched")
+    # Where the batch is fixed, the samples need not lie along an output's first axis.
+    shrinks = sizes.least_batch < sizes.batch
     return [
         Port(
             library.text(it.name),
             it.role,
             tuple(it.shape[0 : it.rank]),
             _DTYPES[it.dtype],
-            it.shape[0] // batch if it.role == batched else 0,
+            it.shape[0] // sizes.batch if shrinks and it.role == batched else 0,
         )
         for it in map(library.function(kind), range(library.constant(f"{kind}s")))
     ]
