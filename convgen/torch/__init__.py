@@ -7,6 +7,7 @@ except ModuleNotFoundError as _error:
         "convgen.torch needs PyTorch: run `pip install torch`", name=_error.name
     ) from _error
 
+from convgen.torch._build import build
 from convgen.torch._layers import Conv, conv
 from convgen.torch._opacus import grad_sampler, register_grad_samplers
 from convgen.torch._report import Entry, Report, report
@@ -16,6 +17,7 @@ __all__ = [
     "Conv",
     "Entry",
     "Report",
+    "build",
     "conv",
     "disable",
     "enable",

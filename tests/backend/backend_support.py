@@ -3,6 +3,7 @@
 import copy
 
 import torch
+from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import convgen.torch
@@ -69,7 +70,7 @@ def one_step(model, inputs):
 
 def agree(model, *inputs, step=one_step, tolerance=2e-5, steps=STEPS, **options):
     """Take steps on both sides. `step` may return tensors, which are compared too."""
-    is_module = isinstance(model, torch.nn.Module)
+    is_module = isinstance(model, nn.Module)
     twin = copy.deepcopy(model)
     sides = [(compiled(model, **options), model), (twin, twin)]
     for number in range(steps):
@@ -94,3 +95,20 @@ def agree(model, *inputs, step=one_step, tolerance=2e-5, steps=STEPS, **options)
 def _fresh(tensor):
     own = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
     return own.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
+
+
+class Residual(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, 1, bias=False)
+        self.norm = nn.BatchNorm2d(channels)
+
+    def forward(self, x):
+        y = self.norm(self.conv(x))
+        y += x
+        return y.relu_()
+
+
+def classifier():
+    layers = [nn.Conv2d(3, 8, 3), nn.MaxPool2d(2), Residual(8), nn.AdaptiveAvgPool2d(1)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(), nn.Linear(8, 5))

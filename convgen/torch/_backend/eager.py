@@ -51,8 +51,21 @@ class Rewriter:
         """Dynamo's operator draws other random numbers when it recomputes. This is eager's."""
         if body not in self._bodies:
             self._bodies[body] = self._compile(body)
-        options["use_reentrant"] = False
-        return checkpoint(self._bodies[body], *arguments, **options)
+        # Dynamo has made arguments of the buffers, which a checkpoint would forbid to change.
+        state = {at: it for at, it in enumerate(arguments) if _may_be_state(it)}
+        function, count = self._bodies[body], len(arguments)
+
+        def with_state(*rest: Any) -> Any:
+            others = iter(rest)
+            return function(*(state[at] if at in state else next(others) for at in range(count)))
+
+        rest = (it for at, it in enumerate(arguments) if at not in state)
+        return checkpoint(with_state, *rest, **options | {"use_reentrant": False})
+
+
+def _may_be_state(argument: Any) -> bool:
+    is_vector = isinstance(argument, Tensor) and argument.ndim <= 1 and not argument.requires_grad
+    return is_vector or isinstance(argument, torch.nn.Parameter)
 
 
 def _named(function: Function) -> Function:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from convgen.compiler.plan.spec import Spec
 from convgen.compiler.toolchain import cache_folder, cc, host, keys
 from convgen.compiler.toolchain.tools import ToolchainError
 from convgen.network.frontends.torch.parts import Part
-from convgen.network.frontends.torch.recording import Slot
+from convgen.network.frontends.torch.recording import spelled
 from convgen.network.ir.builder import Constants
 from convgen.runtime.library import Library
 
@@ -45,8 +45,10 @@ def loaded(parts: Sequence[Part], constants: Constants) -> list[Entry]:
         return []
     spec, threads = Spec("graph", 1, isas=(host.best_isa().name,)), torch.get_num_threads()
     digest = hashlib.sha256(ascii((_generator_digest(), torch.__version__, threads)).encode())
-    for line in _description(parts, constants):
-        digest.update(line + b"\n")
+    for part in parts:
+        digest.update("\n".join(spelled(part.calls, part.inputs, part.roots)).encode())
+    for array in constants.data:
+        digest.update(array.tobytes())
     named = replace(spec, name=f"graph_{digest.hexdigest()[:32]}")
 
     def fill(drafts: Mapping[str, Path]) -> None:
@@ -107,29 +109,6 @@ def _read_by(backward: Sequence[Any], part: Part) -> list[int]:
     if read.intersection(range(given, given + len(part.roots))):
         raise RuntimeError("its backward pass reads a result, which the caller may have changed")
     return sorted(read.intersection(range(given)))
-
-
-def _description(parts: Sequence[Part], constants: Constants) -> Iterator[bytes]:
-    """All that the parts' graphs were lowered from. It holds no name from the model."""
-    numbers: dict[Slot, int] = {}
-
-    def spelled(it: Any) -> Any:
-        if isinstance(it, Slot):
-            return numbers.setdefault(it, len(numbers)), it.shape, it.strides, it.dtype
-        return [*map(spelled, it)] if isinstance(it, list | tuple) else it
-
-    for part in parts:
-        for call in part.calls:
-            given, tracked = (
-                spelled([*call.given.items()]),
-                [s in call.tracked for s in call.operands],
-            )
-            row = call.operator.name(), given, spelled(call.results), tracked, call.grad_enabled
-            yield ascii(row).encode()
-        yield ascii(spelled([part.inputs, part.roots])).encode()
-        literals = (call.literal for call in part.calls if call.literal is not None)
-        yield from (ascii(literal.tolist()).encode() for literal in literals)
-    yield from (array.tobytes() for array in constants.data)
 
 
 @cache

@@ -51,7 +51,8 @@ def partitioned(nodes: Sequence[Traced]) -> Partition:
         groups = list(_cut_where_exposed(runs, nodes))
         failures: dict[Call, str] = {}
         for group, results in zip(groups, _results(groups, nodes), strict=True):
-            made = lowered([call for own in group for call in own.calls], results, constants)
+            calls = [call for own in group for call in own.calls]
+            made = lowered(calls, results, {s for own in group for s in own.tracked}, constants)
             if isinstance(made, Part):
                 parts[group[-1]] = made
             else:

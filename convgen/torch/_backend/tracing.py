@@ -42,6 +42,7 @@ class Traced:
     result: Any
     calls: Sequence[Call] = ()
     reason: str = ""
+    tracked: Sequence[Slot] = ()  # those in `result` that have a gradient
 
     @property
     def name(self) -> str:
@@ -75,6 +76,8 @@ class _Tracer(fx.Interpreter):
         own = Traced(n, kind, self._recorder.described(result), self._recorder.calls, reason)
         if is_recorded and (doubt := self._doubt(own, result)):
             own.kind, own.reason = "foreign", doubt
+        tensors = (leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor))
+        own.tracked = [self._recorder.slot(tensor) for tensor in tensors if tensor.requires_grad]
         self._known.update(slots_in(own.result))
         self.nodes[n] = own
         return result

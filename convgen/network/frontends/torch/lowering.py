@@ -39,8 +39,9 @@ _PRODUCTS = {"convolution", "mm", "addmm", "bmm", "baddbmm"}
 class Walk:
     """Lowers `calls`, and notes in `failures` each one that it cannot.
 
-    `source` gives the content of a tensor from outside, and `draw` that of a random draw. After a
-    failure the walk goes on as if PyTorch had made that call, to find the others.
+    `source` gives the content of a tensor from outside, and `draw` that of a random draw, for which
+    it is told a value of the same shape if there is one. After a failure the walk goes on as if
+    PyTorch had made that call, to find the others.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class Walk:
         builder: Builder,
         calls: Sequence[Call],
         source: Callable[[Slot], Content],
-        draw: Callable[[Call], Value],
+        draw: Callable[[Call, Value | None], Value],
     ) -> None:
         self.builder, self._source, self._draw = builder, source, draw
         self.failures: dict[Call, str] = {}
@@ -148,7 +149,9 @@ class Walk:
 
     def _lower(self, call: Call) -> None:
         if not all(isinstance(result, Slot) for result in call.results):
-            raise Unsupported("its result is no tensor")
+            if call.operands and not call.written and all(map(self._is_constant, call.operands)):
+                return
+            raise Unsupported("it takes a number out of a tensor, as item() or an if does")
         if not all(slot.is_plain for slot in (*call.operands, *call.results)):
             raise Unsupported("it has a tensor that is not an ordinary one on the CPU")
         if len(call.written) > 1 or call.operator.namespace != "aten":
@@ -159,13 +162,15 @@ class Walk:
             self._view(call)
             return
         if call.is_draw:
-            self._keep(call, [self._draw(call)], frozenset())
+            self._keep(call, [self._draw(call, self._pattern(call))], frozenset())
             return
         read = [] if call.name in _LIKE else _read_by(call)
         if any(self.chain(slot)[-1] in self._unwritten for slot in read):
             raise Unsupported("it reads a tensor that no recorded call has filled")
         if any(slot in call.tracked and not self.carried(slot) for slot in read):
             raise Unsupported("it reads a tensor whose gradient takes a way that was not recorded")
+        for slot in filter(call.tracked.__contains__, read):
+            self.content(slot)  # it gets a gradient, even if the operator ignores it
         is_random = torch.Tag.nondeterministic_seeded in call.operator.tags
         partly = [slot for slot in call.written if len(self.chain(slot)) > 1]
         carried = frozenset().union(*map(self.carried, call.tracked.intersection(read)))
@@ -174,6 +179,14 @@ class Walk:
         else:
             self._keep(call, self._computed(call), carried)
 
+    def _pattern(self, draw: Call) -> Value | None:
+        """What dropout's mask, for example, was made like."""
+        slot = next(iter(draw.operands), None)
+        if slot in self.makers and (maker := self.makers[slot][0]).name == "empty_like":
+            slot = maker.operands[0]
+        content = self._views[slot][1] if slot in self._views else slot and self._contents.get(slot)
+        return content if isinstance(content, Value) else None
+
     def _is_constant(self, slot: Slot) -> bool:
         return isinstance(self.content(self.chain(slot)[-1]), torch.Tensor)
 
@@ -181,7 +194,8 @@ class Walk:
         for index, result in enumerate(call.results):
             if result is not call.operands[0]:
                 self.makers[result] = call, index
-                self.content(result)
+                if self.chain(result)[-1] not in self._missing:
+                    self.content(result)
             elif call.name in ("detach", "set", "resize", "resize_as"):
                 raise Unsupported("it changes what a tensor is, in place")
 
@@ -276,8 +290,8 @@ class Walk:
 
 def _read_by(call: Call) -> list[Slot]:
     """Its operands, but for one that it only overwrites."""
-    overwrites = ("copy", "fill", "zero")
-    skipped = "self" if call.name in overwrites else "out"
+    overwrites = call.written and call.name in ("copy", "fill", "zero")
+    skipped = "self" if overwrites else "out"
     others = [argument for name, argument in call.given.items() if name != skipped]
     return slots_in(others)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -57,14 +57,17 @@ class Part:
 
 
 def lowered(
-    calls: Sequence[Call], results: Sequence[Slot], constants: Constants
+    calls: Sequence[Call], results: Sequence[Slot], tracked: Container[Slot], constants: Constants
 ) -> Part | dict[Call, str]:
-    """The part that gives `results`, or else the calls that are in the way, with the reasons."""
-    return traced(1, constants, lambda builder: _lowered(builder, calls, results))
+    """The part that gives `results`, or else the calls that are in the way, with the reasons.
+
+    The `tracked` results had a gradient in PyTorch.
+    """
+    return traced(1, constants, lambda builder: _lowered(builder, calls, results, tracked))
 
 
 def _lowered(
-    builder: Builder, calls: Sequence[Call], results: Sequence[Slot]
+    builder: Builder, calls: Sequence[Call], results: Sequence[Slot], tracked: Container[Slot]
 ) -> Part | dict[Call, str]:
     inputs, draws = _inputs(calls), [call for call in calls if call.is_draw]
     numbers = {key: number for number, key in enumerate([*inputs, *draws])}
@@ -78,12 +81,14 @@ def _lowered(
         given[slot] = taken(slot, numbers.get(slot, 0))  # without a number, after a failure
         return given[slot]
 
-    walk = Walk(builder, calls, source, lambda call: taken(call.results[0], numbers[call]))
+    walk = Walk(builder, calls, source, lambda call, _: taken(call.results[0], numbers[call]))
     chains = [walk.chain(result) for result in results]
     roots = list(dict.fromkeys(chain[-1] for chain in chains if chain[-1] in walk.makers))
-    walk.failures |= {
-        walk.makers[r][0]: "its result is not dense" for r in roots if r.order is None
-    }
+    for result, root in ((chain[0], chain[-1]) for chain in chains if chain[-1] in roots):
+        if root.order is None:
+            walk.failures[walk.makers[root][0]] = "its result is not dense"
+        elif result in tracked and not walk.carried(root):
+            walk.failures[walk.makers[root][0]] = "its gradient takes a way that was not recorded"
     values = [walk.result(root) for root in roots]
     if walk.failures:
         return walk.failures

@@ -6,7 +6,7 @@ with their true strides and types, and whether a gradient would flow back to eac
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -164,6 +164,24 @@ def slots_in(tree: Any) -> list[Slot]:
     return list(dict.fromkeys(leaf for leaf in tree_leaves(tree) if isinstance(leaf, Slot)))
 
 
+def spelled(calls: Sequence[Call], *more: Sequence[Slot]) -> Iterator[str]:
+    """Lines that are equal only for equal recordings. They hold no name from the model."""
+    numbers: dict[Slot, int] = {}
+
+    def plain(it: Any) -> Any:
+        if isinstance(it, Slot):
+            return numbers.setdefault(it, len(numbers)), it.shape, it.strides, it.dtype
+        if isinstance(it, torch.Tensor):
+            return it.tolist()
+        return [*map(plain, it)] if isinstance(it, list | tuple) else it
+
+    for call in calls:
+        tracked = [slot in call.tracked for slot in call.operands]
+        row = call.operator.name(), [*call.given.items()], call.results, call.literal
+        yield ascii((plain(row), tracked, call.grad_enabled))
+    yield ascii(plain(more))
+
+
 class Recorder(TorchDispatchMode):
     """Appends to `calls` while it is entered. It keeps no tensor alive."""
 
@@ -181,6 +199,14 @@ class Recorder(TorchDispatchMode):
         """The nest with a slot for each tensor."""
         return tree_map_only(torch.Tensor, self.slot, tree)
 
+    def history(self, operands: Sequence[torch.Tensor]) -> tuple[frozenset[Slot], bool]:
+        """The `tracked` and the `grad_enabled` of a call that is about to be made."""
+        is_enabled = torch.is_grad_enabled()
+        return frozenset(self.slot(t) for t in operands if is_enabled and t.requires_grad), is_enabled
+
+    def note(self, call: Call) -> None:
+        self.calls.append(call)
+
     def _new(self, tensor: torch.Tensor) -> Slot:
         slot = self._slots[tensor] = Slot.of(tensor)
         return slot
@@ -190,18 +216,16 @@ class Recorder(TorchDispatchMode):
         if _is_composite(func):  # which only arrives whole where autograd is left out
             with self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
-        grad_enabled = torch.is_grad_enabled()
         if func is torch.ops.aten.lift_fresh.default:
             result = func(*args)
-            slots = [self._new(result)]
-            self.calls.append(Call(func, (), {}, slots, frozenset(), grad_enabled, result.clone()))
+            self.note(Call(func, (), {}, [self._new(result)], *self.history(()), result.clone()))
             return result
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        tracked = frozenset(self.slot(t) for t in tensors if grad_enabled and t.requires_grad)
+        leaves = tree_leaves((args, kwargs))
+        history = self.history([leaf for leaf in leaves if isinstance(leaf, torch.Tensor)])
         own_args, own_kwargs = self.described((args, kwargs))
         result = func(*args, **kwargs)
         results = self.described(list(result) if isinstance(result, tuple | list) else [result])
-        self.calls.append(Call(func, own_args, own_kwargs, results, tracked, grad_enabled))
+        self.note(Call(func, own_args, own_kwargs, results, *history))
         return result
 
 

@@ -82,6 +82,12 @@ class Arguments:
         axes = [given] if isinstance(given, int) else given or range(rank)
         return sorted({axis % rank for axis in axes}) if rank else []
 
+    def axis(self) -> int:
+        """The one axis that `dim` names."""
+        if not (axes := self.axes()):
+            raise Unsupported("it works along an axis of a tensor that has none")
+        return axes[0]
+
     def per_axis(self, name: str, dims: int) -> list[int]:
         """A window's setting, where one number serves all axes."""
         given = [self[name]] if isinstance(self[name], int) else list(self[name])

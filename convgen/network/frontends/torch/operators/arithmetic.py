@@ -135,7 +135,7 @@ def _gelu(call: Arguments) -> Value:
 
 
 def _glu(call: Arguments) -> Value:
-    source, (axis,) = call.value(), call.axes()
+    source, axis = call.value(), call.axis()
     first, gate = shaping.split(call.builder, source, axis, [source.shape[axis] // 2] * 2)
     return _applied(call, x * Logistic(y), x=first, y=gate)
 

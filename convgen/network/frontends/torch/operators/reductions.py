@@ -63,10 +63,10 @@ def _spread(call: Arguments) -> list[Value]:
 
 
 def _norm(call: Arguments) -> Value:
-    order = call["ord"] if call.name == "linalg_vector_norm" else call["p"]
+    order = call["ord"]
     if order == 1:
         return call.builder.reduce("sum", call.axes(), abs(x), x=call.value())
-    if order in (2, None):
+    if order == 2:
         return composites.euclidean_norm(call.builder, call.value(), call.axes())
     raise Unsupported(f"its order is {order}, not 1 or 2")
 
@@ -80,7 +80,7 @@ def _log_sum_exp(call: Arguments) -> Value:
 
 
 def _softmax(call: Arguments) -> Value:
-    source, (axis,) = call.value(), call.axes()
+    source, axis = call.value(), call.axis()
     if call.name == "_safe_softmax":
         return masked_softmax(call.builder, source, axis)
     return composites.softmax(call.builder, source, axis, log=call.name == "_log_softmax")
@@ -94,18 +94,13 @@ def masked_softmax(builder: Builder, source: Value, axis: int) -> Value:
     return builder.apply(x * (1 - y), x=composites.softmax(builder, source, axis), y=is_masked)
 
 
-def _running_sum(call: Arguments) -> Value:
-    (axis,) = call.axes()
-    return composites.running_sum(call.builder, call.value(), axis)
-
-
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("any", "all"), _any_or_all),
     **dict.fromkeys(("amax", "amin", "max", "min"), _extreme),
     **dict.fromkeys(("var", "std", "var_mean", "std_mean"), _spread),
-    **dict.fromkeys(("linalg_vector_norm", "norm"), _norm),
     **dict.fromkeys(("_softmax", "_log_softmax", "_safe_softmax"), _softmax),
-    "cumsum": _running_sum,
+    "cumsum": lambda call: composites.running_sum(call.builder, call.value(), call.axis()),
+    "linalg_vector_norm": _norm,
     "logsumexp": _log_sum_exp,
     "mean": lambda call: call.builder.mean(call.value(), call.axes()),
     "sum": _sum,

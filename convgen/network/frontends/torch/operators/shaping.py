@@ -91,7 +91,7 @@ def _index(call: Arguments) -> Value:
 
 
 def _index_select(call: Arguments) -> Value:
-    source, (axis,) = call.value(), call.axes()
+    source, axis = call.value(), call.axis()
     if call.name == "gather" and source.ndim > 1:
         raise Unsupported("it gathers from a tensor of several axes")
     return _taken(call, source, axis, call["index"], wraps=False)
