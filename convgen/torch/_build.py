@@ -46,7 +46,9 @@ def build(
     if (kind := str(dtype).removeprefix("torch.")) not in ("float32", "bfloat16"):
         raise ValueError(f"dtype is {dtype!r}, but a network takes float32 or bfloat16")
     settings = module.Options(name, **options)
-    args, kwargs = ((), example_inputs) if isinstance(example_inputs, Mapping) else (example_inputs, {})
+    args, kwargs = (
+        ((), example_inputs) if isinstance(example_inputs, Mapping) else (example_inputs, {})
+    )
     args = args if isinstance(args, tuple | list) else (args,)
     example = Example(getattr(model, "_orig_mod", model), args, kwargs, getattr(torch, kind))
     with torch.random.fork_rng(devices=()), torch.inference_mode(False):

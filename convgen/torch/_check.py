@@ -36,10 +36,15 @@ def check(example: Example, network: Network, count: int, algorithm: str) -> Non
         arrays = [torch.tensor(it) for it in (results if isinstance(results, tuple) else [results])]
         outputs, draws = arrays[:count], arrays[count:]
         seeds = [torch.randn(output.shape) for output in outputs]
-        ours = {f"the output {shown(p.name)}": it for p, it in zip(network.outputs, outputs, strict=False)}
+        ours = {
+            f"the output {shown(p.name)}": it
+            for p, it in zip(network.outputs, outputs, strict=False)
+        }
         if network.trains:
             found = net.backward(*(seed.numpy() for seed in seeds), *[None] * len(draws))
-            given = zip(example.inputs, found if isinstance(found, tuple) else [found], strict=False)
+            given = zip(
+                example.inputs, found if isinstance(found, tuple) else [found], strict=False
+            )
             for name, gradient in (*net.gradients.items(), *given):
                 if gradient is not None:
                     ours[f"the gradient of {shown(name)}"] = torch.tensor(gradient)
@@ -84,7 +89,11 @@ def _instance(network: Network, algorithm: str) -> Iterator[Any]:
 
 
 def _step(
-    example: Example, network: Network, draws: Sequence[Tensor], seeds: Sequence[Tensor], nudge: float
+    example: Example,
+    network: Network,
+    draws: Sequence[Tensor],
+    seeds: Sequence[Tensor],
+    nudge: float,
 ) -> dict[str, Tensor]:
     """PyTorch's outputs and gradients, with the module's random numbers."""
     generator = torch.Generator().manual_seed(0)
@@ -92,7 +101,9 @@ def _step(
     def nudged(tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
             return tensor.clone()
-        moved = tensor.detach() * (1 + nudge * (2 * torch.rand(tensor.shape, generator=generator) - 1))
+        moved = tensor.detach() * (
+            1 + nudge * (2 * torch.rand(tensor.shape, generator=generator) - 1)
+        )
         # An input may have to stay within its limits, as probabilities do.
         return moved.clamp(tensor.detach().min(), tensor.detach().max())
 
@@ -106,7 +117,9 @@ def _step(
     with torch.enable_grad():
         with _GivenDraws(draws):
             outputs = example.call()
-        seeded = [(it, seed) for it, seed in zip(outputs.values(), seeds, strict=True) if it.requires_grad]
+        seeded = [
+            (it, seed) for it, seed in zip(outputs.values(), seeds, strict=True) if it.requires_grad
+        ]
         if network.trains:
             sum((output * seed).sum() for output, seed in seeded).backward()  # type: ignore[union-attr]
     results = {f"the output {shown(name)}": it.detach() for name, it in outputs.items()}
@@ -114,11 +127,11 @@ def _step(
     return results | {f"the gradient of {shown(name)}": it for name, it in gradients.items()}
 
 
-class _GivenDraws(TorchDispatchMode):
+class _GivenDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Each random draw takes the next of some tensors."""
 
     def __init__(self, draws: Sequence[Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._draws, self._slots = iter(draws), Recorder()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

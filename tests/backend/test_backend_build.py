@@ -170,9 +170,9 @@ def test_bad_arguments_are_named(built):
 
 @pytest.mark.slow
 def test_a_batch_that_the_model_counts_is_fixed(built):
-    with pytest.warns(UserWarning, match="the batch must be 4"):
+    with pytest.warns(UserWarning, match="The batch must be 4"):
         net = built(Between(lambda x: x / len(x)), torch.randn(4, 9), "counting")
-    with pytest.raises(ValueError, match="built for"):
+    with pytest.raises(ValueError, match="batch"):
         net.forward(np.ones((3, 9), np.float32))
 
 

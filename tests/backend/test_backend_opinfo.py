@@ -48,6 +48,7 @@ FAMILIES = {
 
 #: The samples hold no call of these, which other tests make.
 ELSEWHERE = {"_weight_norm_interface", "_unsafe_index", "bitwise_and", "bitwise_or", "bitwise_not"}
+ELSEWHERE |= {"floor_divide", "remainder", "fmod"}
 
 #: The database wraps these in code that Dynamo cannot trace.
 UNWRAPPED = {

@@ -48,7 +48,11 @@ def test_slopes_at_corners():
         plain = [x.abs(), x.clamp(-1, 1), x.clamp(min=0), x.relu(), F.relu6(x), F.hardtanh(x)]
         plain += [F.hardswish(x), F.hardsigmoid(x), F.leaky_relu(x), F.elu(x, 2), F.celu(x, 2)]
         plain += [F.threshold(x, 1, 5), F.logsigmoid(x), F.softplus(x, 1, 3), x.abs() ** 2.7]
-        plain += [torch.maximum(x, y), torch.minimum(x, y), F.smooth_l1_loss(x, y, reduction="none")]
+        plain += [
+            torch.maximum(x, y),
+            torch.minimum(x, y),
+            F.smooth_l1_loss(x, y, reduction="none"),
+        ]
         pairs = torch.stack([x, y])
         ties = [pairs.amax(0), pairs.max(0)[0], pairs.min(0)[0], pairs.std(0), pairs.norm(dim=0)]
         chance = F.binary_cross_entropy((x * 40).sigmoid(), (y > 0).float(), reduction="none")
@@ -156,6 +160,17 @@ def test_changes_that_autograd_does_not_see():
     assert parts()
 
 
+def test_integers_and_truth_values():
+    def function(a, b, x):
+        whole = [a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), -a * b, (x * 9).long()]
+        truths = (a > 0) & (b < 3) | ~(x > 0)
+        return torch.stack(whole), truths, truths.sum(), a.sum(), torch.where(truths, x, a / b)
+
+    a, b = torch.tensor([7, -7, 7, -7, 0, 6]), torch.tensor([2, 2, -2, -2, 5, 3])
+    agree(function, a, b, *tensors(1, 6))
+    assert_whole()
+
+
 def test_a_bad_index_gets_pytorchs_error_and_a_large_integer_its_result():
     def function(table, indices, count):
         rows = F.embedding(indices, table, padding_idx=1)
@@ -239,7 +254,9 @@ def test_without_a_compiler_it_warns_once_and_runs_eagerly(monkeypatch, tmp_path
     monkeypatch.setenv("CONVGEN_CACHE_DIR", str(tmp_path))
     with pytest.warns(RuntimeWarning) as caught:
         agree(chain, *tensors(1), steps=5)
-    assert [str(it.message)[:46] for it in caught] == ["convgen could not compile a graph, so it runs "]
+    assert [str(it.message)[:46] for it in caught] == [
+        "convgen could not compile a graph, so it runs "
+    ]
     assert convgen.torch.report().fallbacks and not parts()
 
 

@@ -60,7 +60,8 @@ class Rewriter:
             return function(*(state[at] if at in state else next(others) for at in range(count)))
 
         rest = (it for at, it in enumerate(arguments) if at not in state)
-        return checkpoint(with_state, *rest, **options | {"use_reentrant": False})
+        options["use_reentrant"] = False
+        return checkpoint(with_state, *rest, **options)
 
 
 def _may_be_state(argument: Any) -> bool:

@@ -15,6 +15,7 @@ from convgen.network.frontends.torch.runs import Example, Run, recorded, weights
 from convgen.network.ir import composites
 from convgen.network.ir.builder import Builder, Constants, Value, checked_size, traced
 from convgen.network.ir.elementwise import alpha, beta, x
+from convgen.network.ir.folding import folded
 from convgen.network.ir.functions import Floor
 from convgen.network.ir.graph import Graph
 from convgen.network.ir.limits import Unsupported, shown
@@ -42,8 +43,8 @@ def lower(example: Example, *, inference: bool = False) -> tuple[Network, Networ
         raise ValueError("the model must take at least one tensor, and return at least one")
     if len({ascii([(n, s.shape) for n, s in run.outputs.items()]) for run in runs.values()}) > 1:
         raise ValueError(
-            "the model returns other outputs after eval(), and a module has the same in both modes; "
-            "wrap it in a model that returns what both have"
+            "the model returns other outputs after eval(), and a module has the same in both "
+            "modes; wrap it in a model that returns what both have"
         )
     if len(runs) > 1 and len({ascii(list(spelled(run.calls))) for run in runs.values()}) == 1:
         del runs["inference"]
@@ -58,14 +59,17 @@ def lower(example: Example, *, inference: bool = False) -> tuple[Network, Networ
     state = _state(example, trial.reached)
     made = {mode: _lowered(run, state, constants, input_grad) for mode, run in runs.items()}
     graphs = {mode: it.graph for mode, it in made.items()}
-    batch, warnings = trial.graph.batch, []
+    batch, cause = trial.graph.batch, ""
     if batch > 1 and not _suits_any_batch(example, runs, state, graphs):
         graphs = {mode: replace(graph, is_fixed=True) for mode, graph in graphs.items()}
-        warnings.append(f"The model counts or mixes the samples, so the batch must be {batch}.")
+        cause = "the model counts or mixes the samples"
+    if inference:
+        graphs["inference"] = folded(graphs["inference"])
+    warnings = (f"The batch must be {batch}, since {cause}.",) if cause else ()
     ports = next(iter(made.values())).ports
     operators = Counter(call.name for call in first.calls if not call.is_view)
     sides = tuple(ports.inputs), tuple(ports.outputs)
-    network = Network(graphs, *sides, state, constants, input_grad, operators, tuple(warnings))
+    network = Network(graphs, *sides, state, constants, input_grad, operators, warnings, cause)
     own = _lowered(first, state, pool := Constants(), input_grad, shows_draws=True)
     only = {next(iter(runs)): replace(own.graph, is_fixed=True)}
     return network, replace(network, graphs=only, outputs=tuple(own.ports.outputs), constants=pool)

@@ -8,11 +8,11 @@ from itertools import count
 
 from convgen.network.frontends.torch.lowering import Walk
 from convgen.network.frontends.torch.operators.arguments import dtype_of
-from convgen.network.frontends.torch.operators.arithmetic import check_whole
 from convgen.network.frontends.torch.recording import Call, Slot
-from convgen.network.ir import access
+from convgen.network.ir import access, integers
 from convgen.network.ir.builder import Builder, Constants, Value, checked_size, traced
 from convgen.network.ir.elementwise import x
+from convgen.network.ir.folding import folded
 from convgen.network.ir.graph import Graph
 from convgen.network.ir.limits import Unsupported
 from convgen.network.ir.operations import needed
@@ -75,7 +75,8 @@ def _lowered(
 
     def taken(slot: Slot, number: int) -> Value:
         value = _argument(slot, number)
-        return check_whole(builder, value) if value.dtype.startswith("int") else value
+        is_whole = value.dtype.startswith("int")
+        return integers.checked(builder, value, value.dtype) if is_whole else value
 
     def source(slot: Slot) -> Value:
         given[slot] = taken(slot, numbers.get(slot, 0))  # without a number, after a failure
@@ -119,15 +120,11 @@ def _lowered(
         for index in trained
     }
     viewing = {walk.makers[view][0] for chain in chains for view in chain[:-1]}
+    compute = needed(compute, (value.tensor for value in updates.values()))
+    graph = Graph((), compute, builder.cut(), seeds, gradients)
     return Part(
         calls,
-        Graph(
-            (),
-            needed(compute, (v.tensor for v in updates.values())),
-            builder.cut(),
-            seeds,
-            gradients,
-        ),
+        graph if trained else folded(graph),
         inputs,
         draws,
         roots,

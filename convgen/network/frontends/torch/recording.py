@@ -202,7 +202,9 @@ class Recorder(TorchDispatchMode):
     def history(self, operands: Sequence[torch.Tensor]) -> tuple[frozenset[Slot], bool]:
         """The `tracked` and the `grad_enabled` of a call that is about to be made."""
         is_enabled = torch.is_grad_enabled()
-        return frozenset(self.slot(t) for t in operands if is_enabled and t.requires_grad), is_enabled
+        return frozenset(
+            self.slot(t) for t in operands if is_enabled and t.requires_grad
+        ), is_enabled
 
     def note(self, call: Call) -> None:
         self.calls.append(call)

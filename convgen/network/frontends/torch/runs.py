@@ -39,7 +39,9 @@ class Example:
         new = {id(old): own for old, own in zip(self.inputs.values(), inputs, strict=True)}
         # A tensor with history, such as `weight_norm` leaves on its layer, refuses to be copied.
         attributes = (it for layer in self.model.modules() for it in vars(layer).values())
-        derived = {id(it): it.detach() for it in attributes if isinstance(it, Tensor) and it.grad_fn}
+        derived = {
+            id(it): it.detach() for it in attributes if isinstance(it, Tensor) and it.grad_fn
+        }
         model = copy.deepcopy(self.model, derived)
         for old, own in zip(self.model.parameters(), model.parameters(), strict=True):
             own.grad = None
@@ -93,7 +95,9 @@ def weights_of(model: nn.Module) -> dict[str, Tensor]:
 
 def recorded(example: Example, *, evaluates: bool) -> Run:
     """Call a copy of the model, as it is or after `eval()`."""
-    inputs = [it.detach().clone().requires_grad_(it.requires_grad) for it in example.inputs.values()]
+    inputs = [
+        it.detach().clone().requires_grad_(it.requires_grad) for it in example.inputs.values()
+    ]
     example = example.with_inputs(inputs)
     if evaluates:
         example.model.eval()
@@ -107,10 +111,10 @@ def recorded(example: Example, *, evaluates: bool) -> Run:
     tracked = frozenset(recorder.slot(it) for it in outputs.values() if it.requires_grad)
     recorder.history([*outputs.values(), *rebound.values()])
     outputs, rebound = recorder.described((outputs, rebound))
-    return Run(recorder.calls, given, outputs, tracked, weights, rebound, recorder.constants)  # type: ignore[arg-type]
+    return Run(recorder.calls, given, outputs, tracked, weights, rebound, recorder.constants)
 
 
-class _WholeRecorder(Recorder):
+class _WholeRecorder(Recorder):  # type: ignore[no-untyped-call]
     """It keeps the tensors that appear from nowhere, and looks into custom functions.
 
     A module has no Python, so a custom function gets the derivative of its forward pass.

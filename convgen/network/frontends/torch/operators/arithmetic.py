@@ -10,12 +10,12 @@ from sympy import Eq, Piecewise
 from sympy.codegen.cfunctions import expm1, log1p
 
 from convgen.network.frontends.torch.operators.arguments import Arguments, Lowering
-from convgen.network.ir import shaping
-from convgen.network.ir.builder import Builder, Operand, Value
+from convgen.network.ir import integers, shaping
+from convgen.network.ir.builder import Operand, Value
 from convgen.network.ir.elementwise import CLAMP, OPERATORS, TANH_GELU, alpha, beta, gamma, x, y, z
 from convgen.network.ir.functions import Logistic
 from convgen.network.ir.limits import Unsupported
-from convgen.network.ir.tensors import FLOATS, MAX_WHOLE
+from convgen.network.ir.tensors import FLOATS
 
 _IS_TRUE = Piecewise((0, Eq(x, 0)), (1, True))
 _BOTH = _IS_TRUE * _IS_TRUE.subs(x, y)
@@ -38,7 +38,6 @@ _FORMULAS: dict[str, tuple[sympy.Expr, dict[str, str]]] = {
     "logical_or": (_IS_TRUE + _IS_TRUE.subs(x, y) - _BOTH, _OTHER),
     "logical_not": (1 - _IS_TRUE, {}),
     "mul": (x * y, _OTHER),
-    "div": (x / y, _OTHER),
     "maximum": (OPERATORS["Max"], _OTHER),
     "minimum": (OPERATORS["Min"], _OTHER),
     "rsqrt": (1 / sympy.sqrt(x), {}),
@@ -69,28 +68,12 @@ _FORMULAS: dict[str, tuple[sympy.Expr, dict[str, str]]] = {
 }
 
 
-def check_whole(builder: Builder, value: Value) -> Value:
-    """Fail the step if float32, in which loops compute, might not hold an integer exactly."""
-    builder.check(Eq(Piecewise((1, abs(x) < y), (0, True)), 0), x=value, y=float(MAX_WHOLE))
-    return value
-
-
 def _applied(call: Arguments, formula: sympy.Expr, **operands: Operand) -> Value:
     """In the result's type, which for integers includes that they are exact."""
     if call.dtype in FLOATS:
         return call.builder.apply(formula, derivable=True, dtype=call.dtype, **operands)
     exact = call.builder.apply(formula, derivable=False, dtype="float32", **operands)
-    return converted(call, exact)
-
-
-def converted(call: Arguments, value: Value) -> Value:
-    """As PyTorch converts to the result's type."""
-    if call.dtype in FLOATS or value.dtype in (call.dtype, "bool"):
-        return value
-    if call.dtype == "bool":
-        return call.builder.apply(_IS_TRUE, derivable=False, dtype="bool", x=value)
-    check_whole(call.builder, value)
-    return call.builder.apply(OPERATORS["Trunc"], derivable=False, dtype=call.dtype, x=value)
+    return integers.converted(call.builder, exact, call.dtype)
 
 
 def _elementwise(call: Arguments, name: str | None = None) -> Value:
@@ -112,14 +95,21 @@ def _sum(call: Arguments) -> Value:
     return _applied(call, formula, x=call.operand(first), y=call.operand(second), alpha=factor)
 
 
+def _division(call: Arguments) -> Value:
+    left, right, rounding = call.operand("self"), call.operand("other"), call["rounding_mode"]
+    if call.name == "div" and rounding is None:
+        return _applied(call, x / y, x=left, y=right)
+    if call.dtype in FLOATS:
+        raise Unsupported("it rounds a quotient of floats")
+    floors = rounding != "trunc" and call.name != "fmod"
+    both = integers.divided(call.builder, left, right, call.dtype, floors=floors)
+    return both[call.name in ("remainder", "fmod")]
+
+
 def _pow(call: Arguments) -> Value:
     base, exponent = call.operand("self"), call.operand("exponent")
     if isinstance(exponent, float) and (2 * exponent).is_integer() and 0 < abs(exponent) <= 8:
         return _applied(call, x ** sympy.Rational(int(2 * exponent), 2), x=base)
-    if not isinstance(exponent, float) or exponent == 0:
-        call.need_no_gradient("self")  # PyTorch has rules of its own where either is 0
-    if not isinstance(base, float) or base <= 0:
-        call.need_no_gradient("exponent")
     return _applied(call, OPERATORS["Pow"], x=base, y=exponent)
 
 
@@ -142,14 +132,17 @@ def _glu(call: Arguments) -> Value:
 
 def _copy(name: str, call: Arguments) -> Value:
     call["self"]  # which is overwritten, unless it is the source
-    return call.builder.expand(converted(call, call.value(name, 0.0)), call.result.shape)
+    value = integers.converted(call.builder, call.value(name, 0.0), call.dtype)
+    return call.builder.expand(value, call.result.shape)
 
 
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_not")
+_DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_FORMULAS, _elementwise),
     **dict.fromkeys(_BITWISE, _bitwise),
+    **dict.fromkeys(_DIVISIONS, _division),
     **dict.fromkeys(("add", "sub", "rsub"), _sum),
     **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), _clamp),
     **dict.fromkeys(("_to_copy", "clone"), partial(_copy, "self")),
@@ -162,4 +155,4 @@ LOWERINGS: dict[str, Lowering] = {
 
 WHOLE_NUMBERS = {*_COMPARISONS, *_BITWISE, "ne", "logical_and", "logical_or", "logical_not"}
 WHOLE_NUMBERS |= {"add", "sub", "rsub", "mul", "neg", "abs", "maximum", "minimum", "where"}
-WHOLE_NUMBERS |= {"masked_fill", "clamp", "_to_copy", "clone", "copy", "fill", "zero"}
+WHOLE_NUMBERS |= {"masked_fill", "clamp", "_to_copy", "clone", "copy", "fill", "zero", *_DIVISIONS}

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Literal
+
 import sympy
 from sympy import Eq, Piecewise
 
 from convgen.network.frontends.torch.operators.arguments import Arguments, Lowering
 from convgen.network.ir.builder import Value
-from convgen.network.ir.elementwise import OPERATORS, alpha, beta, x, y, z
+from convgen.network.ir.elementwise import alpha, beta, x, y, z
 from convgen.network.ir.functions import LogLogistic
 from convgen.network.ir.limits import Unsupported
+from convgen.network.ir.losses import negative_log_likelihood
 
-_NONE, _MEAN = 0, 1
+_REDUCTIONS: tuple[Literal["none", "mean", "sum"], ...] = ("none", "mean", "sum")
 
 _HUBER = Piecewise(((x - y) ** 2 / 2, abs(x - y) < beta), (beta * (abs(x - y) - beta / 2), True))
 
@@ -26,9 +28,9 @@ def _reduced(call: Arguments, losses: Value) -> Value:
     if weight := call.optional("weight"):
         call.need_no_gradient("weight")
         losses = builder.apply(x * y, x=losses, y=weight)
-    if call["reduction"] == _NONE:
+    if (reduction := _REDUCTIONS[call["reduction"]]) == "none":
         return losses
-    is_mean = call["reduction"] == _MEAN
+    is_mean = reduction == "mean"
     return builder.mean(losses, axes) if is_mean else builder.reduce("sum", axes, x=losses)
 
 
@@ -69,20 +71,9 @@ def _binary(call: Arguments) -> Value:
 def _negative_log_likelihood(call: Arguments) -> Value:
     builder, logs, labels = call.builder, call.value(), call.value("target")
     if logs.ndim == 1:
-        logs = builder.reshape(logs, (1, *logs.shape))
-    classes, ignored = logs.shape[1], call.operand("ignore_index")
-    labels = builder.reshape(labels, (logs.shape[0], 1, *logs.shape[2:]))
-    builder.check(((x < 0) | (x >= y)) & sympy.Ne(x, z), x=labels, y=float(classes), z=ignored)
-    along = [classes] + [1] * (logs.ndim - 2)
-    weight = builder.reshape(it, along) if (it := call.optional("weight")) else 1.0
-    chosen = Piecewise((0, Eq(x, z)), (alpha, Eq(x, y)), (0, True))
-    numbers = np.arange(classes).reshape(along)
-    shares = builder.apply(chosen, x=labels, y=numbers, z=ignored, alpha=weight)
-    axes = [1] if call["reduction"] == _NONE else range(logs.ndim)
-    total = builder.reduce("sum", axes, Piecewise((0, Eq(y, 0)), (-x * y, True)), x=logs, y=shares)
-    if call["reduction"] != _MEAN:
-        return total
-    return builder.apply(OPERATORS["Div"], x=total, y=builder.reduce("sum", axes, x=shares))
+        logs, labels = builder.reshape(logs, (1, *logs.shape)), builder.reshape(labels, [1])
+    options = call.optional("weight"), call["ignore_index"], _REDUCTIONS[call["reduction"]]
+    return negative_log_likelihood(builder, logs, labels, *options)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -8,8 +8,7 @@ import sympy
 from sympy import Piecewise
 
 from convgen.network.frontends.torch.operators.arguments import Arguments, Lowering
-from convgen.network.frontends.torch.operators.arithmetic import converted
-from convgen.network.ir import composites, taps
+from convgen.network.ir import composites, integers, taps
 from convgen.network.ir.builder import Builder, Value
 from convgen.network.ir.elementwise import OPERATORS, x, y
 from convgen.network.ir.limits import Unsupported
@@ -20,9 +19,11 @@ _ROOT = Piecewise((0, x <= 0), (sympy.sqrt(x), True))
 
 
 def _sum(call: Arguments) -> Value:
-    if call.dtype not in FLOATS and call["self"].dtype.is_floating_point:
-        raise Unsupported("it rounds each term to an integer")
-    return converted(call, call.builder.reduce("sum", call.axes(), x=call.value()))
+    if call.dtype not in FLOATS:
+        if call.dtype == "bool" or call["self"].dtype.is_floating_point:
+            raise Unsupported("it converts each term before it adds")
+        integers.check_sum(call.builder, call.value(), call.axes())
+    return call.builder.reduce("sum", call.axes(), x=call.value())
 
 
 def _any_or_all(call: Arguments) -> Value:

@@ -12,6 +12,10 @@ from convgen.network.ir import shaping
 from convgen.network.ir.builder import Value
 from convgen.network.ir.elementwise import OPERATORS, x
 from convgen.network.ir.limits import Unsupported
+from convgen.network.ir.losses import taken_along
+
+#: A gather compares each index with each position of its axis.
+_FEW_INDICES = 8
 
 
 def _join(call: Arguments) -> Value:
@@ -93,7 +97,9 @@ def _index(call: Arguments) -> Value:
 def _index_select(call: Arguments) -> Value:
     source, axis = call.value(), call.axis()
     if call.name == "gather" and source.ndim > 1:
-        raise Unsupported("it gathers from a tensor of several axes")
+        if call["index"].shape[axis] > _FEW_INDICES:
+            raise Unsupported(f"it gathers more than {_FEW_INDICES} elements along an axis")
+        return taken_along(call.builder, source, call.value("index"), axis, wraps=False)
     return _taken(call, source, axis, call["index"], wraps=False)
 
 
