@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 #: Only the first input of these can vary.
 WITH_SETTINGS = re.compile(
-    "Resize|Pad|Dropout|Reduce.*|Reshape|.*queeze|Slice|Split|Expand|Tile|GatherND|CumSum|OneHot|Trilu"
+    "Resize|Pad|Dropout|Reduce.*|Reshape|.*queeze|Slice|Split|Expand|Tile|CumSum|OneHot|Trilu"
 )
 DTYPES = np.float32, np.int64, np.int32, bool
 

@@ -239,7 +239,7 @@ def test_the_default_exporter_tells_parameters_from_buffers(tmp_path):
         return path
 
     def formula(s, h):
-        return functional.conv1d(functional.group_norm(h, 2), s.blur) * s.gate * s.mask
+        return functional.conv1d(functional.group_norm(h, 2), s.blur) * s.gate * s.mask + h.expm1()
 
     buffers = {"mask": VECTOR, "blur": torch.rand(4, 4, 1)}
     network = After(formula, buffers, gate=torch.tensor(0.5))

@@ -47,9 +47,19 @@ def test_whole_numbers_are_exact_or_fail_the_step(tmp_path):
         Total = ReduceSum(b, one)  Running = CumSum(b, axis)  Peak = ReduceMax(a, one)
         First = ArgMax<axis = 1>(b)  Last = ArgMin<axis = 1, select_last_index = 1, keepdims = 0>(b)
         Looked = Gather(table, b)  Taken = GatherElements<axis = 1>(a, b)
+        column = Unsqueeze(b, last)  row = Mod(column, three)
+        pairs = Concat<axis = 2>(row, column)
+        Paired = GatherND(x, pairs)
         Hot = OneHot(b, three, pair)  Lower = Trilu<upper = 0>(a, axis)
     """
-    stored = {"three": 3, "huge": 2**63 - 1, "one": [1], "axis": 1, "pair": np.float32([-1, 2])}
+    stored = {
+        "three": 3,
+        "huge": 2**63 - 1,
+        "one": [1],
+        "last": [2],
+        "axis": 1,
+        "pair": np.float32([-1, 2]),
+    }
     path = written(tmp_path / "net.onnx", text, inputs, table=np.arange(12) * 1000_001, **stored)
     net = build(path)()
     for name, found, wanted in as_runtime(path, net, *inputs.values()):
@@ -90,6 +100,7 @@ class Tagger(nn.Module):
             + functional.cross_entropy(scores[..., 0], tokens[:, 0] % 5, ignore_index=2)
             + functional.nll_loss(logs, labels, reduction="none").square().mean()
             + functional.nll_loss(logs, labels, reduction="sum") / 50
+            + scores.logsumexp(1).mean()
             - logs.gather(1, labels.clamp(min=0)[:, None]).mean()
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 import sympy
@@ -95,6 +96,14 @@ def minimum(builder: Builder, source: Value, axes: Collection[int]) -> Value:
 def euclidean_norm(builder: Builder, source: Value, axes: Collection[int]) -> Value:
     """The root of the sum of squares, whose slope at zero is taken to be zero."""
     return builder.apply(_ROOT, x=builder.reduce("sum", axes, x**2, x=source))
+
+
+def log_sum_exp(builder: Builder, source: Value, axes: Collection[int]) -> Value:
+    """`log(sum(exp(source)))` along `axes`, which stay, without an overflow."""
+    finite = sympy.Piecewise((x, abs(x) < y), (0, True))
+    peak = builder.apply(finite, x=builder.reduce("max", axes, x=source), y=math.inf)
+    total = builder.reduce("sum", axes, sympy.exp(x - y), x=source, y=peak)
+    return builder.apply(sympy.log(x) + y, x=total, y=peak)
 
 
 def softmax(builder: Builder, source: Value, axis: int, *, log: bool = False) -> Value:

@@ -7,10 +7,13 @@ from itertools import accumulate
 from math import prod
 from typing import Any
 
+import numpy as np
+import sympy
 from numpy.typing import NDArray
 
-from convgen.network.ir import taps
+from convgen.network.ir import integers, taps
 from convgen.network.ir.builder import Builder, Concatenation, Padding, Value, checked_size
+from convgen.network.ir.elementwise import x, y, z
 from convgen.network.ir.limits import require
 from convgen.network.ir.operations import Lookup
 from convgen.network.ir.tensors import Tensor
@@ -71,6 +74,19 @@ def looked_up(builder: Builder, table: Value, axis: int, indices: Value, *, wrap
     reads = table.tensor, indices.tensor
     builder.operations.append(Lookup("take", *sizes, wraps, reads, (result,)))
     return Value.dense(result, shape)
+
+
+def looked_up_on_axes(builder: Builder, table: Value, indices: Value) -> Value:
+    """`table[i, j, ...]`, where the last axis of `indices` holds each `i, j, ...`. They wrap."""
+    count = indices.shape[-1]
+    sizes, rest = table.shape[:count], table.shape[count:]
+    require(count <= table.ndim, f"it has {count} indices for the axes of {table.shape}")
+    lengths, strides = np.array(sizes), np.array([prod(sizes[i + 1 :]) for i in range(count)])
+    builder.check((x < -y) | (x >= y), x=indices, y=lengths)
+    offset = sympy.Piecewise((x + y, x < 0), (x, True)) * z
+    rows = builder.reduce("sum", [indices.ndim - 1], offset, x=indices, y=lengths, z=strides)
+    rows = builder.reshape(integers.checked(builder, rows, "int64"), indices.shape[:-1])
+    return looked_up(builder, builder.reshape(table, (prod(sizes), *rest)), 0, rows, wraps=False)
 
 
 def concatenated(builder: Builder, values: Sequence[Value], axis: int) -> Value:

@@ -35,18 +35,25 @@ def is_named_weight(name: str) -> bool:
     return name.rpartition(".")[2] in _WEIGHT_NAMES
 
 
+def is_literal(model: Model, name: str) -> bool:
+    """Whether a stored tensor's name is one of those that exporters give to constants."""
+    is_own_number = name in model.internal and model.stored[name].size == 1
+    return is_own_number or bool(_LITERAL.fullmatch(name) or _RESULT.fullmatch(name))
+
+
 def is_named_statistic(name: str) -> bool:
     return name.endswith(("running_mean", "running_var"))
 
 
 @dataclass(frozen=True)
 class Metadata:
-    """What PyTorch's default exporter says of the model. Other files have no `kinds`.
+    """What PyTorch's default exporter says of the model, if that `is_given`.
 
     `kinds` has `"PARAMETER"`, `"BUFFER"` or `"CONSTANT_TENSOR"` for each of the model's tensors.
     `folded` has, for each initializer that the exporter worked out, the parameters in it.
     """
 
+    is_given: bool
     kinds: Mapping[str, str]
     folded: Mapping[str, Collection[str]]
 
@@ -62,28 +69,29 @@ class Metadata:
             for note in entry.metadata_props
             if isinstance(note.value, str) and str(note.key).endswith("folded_from")
         }
-        return Metadata(kinds, folded if kinds else {})
+        is_given = any(str(it.key).endswith("graph_signature") for it in graph.metadata_props)
+        return Metadata(is_given, kinds, folded if is_given else {})
 
     @property
     def parameters(self) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind == "PARAMETER"]
 
 
-def is_made_up(model: Model, metadata: Metadata, name: str) -> bool:
-    """Whether the exporter chose the name of a stored tensor, and not the model's author."""
-    if name in metadata.kinds:
-        return False
-    if name in metadata.folded or (name in model.internal and model.stored[name].size == 1):
-        return True
-    return bool(_LITERAL.fullmatch(name) or _RESULT.fullmatch(name))
-
-
-def may_hold_weights(model: Model, metadata: Metadata, name: str, *, in_layer: bool) -> bool:
-    """Whether a tensor with a made-up name may have been worked out of the model's weights.
+def is_made_up(model: Model, metadata: Metadata, name: str, *, in_layer: bool) -> bool:
+    """Whether the exporter chose the name of a stored tensor, and not the model's author.
 
     `in_layer` says that it stands where a layer has its weight or its bias.
     """
-    if metadata.kinds:
+    if name in metadata.kinds:
+        return False
+    if metadata.is_given and not in_layer and "." not in name:
+        return True  # or else somebody added it to the file afterwards
+    return name in metadata.folded or is_literal(model, name)
+
+
+def may_hold_weights(model: Model, metadata: Metadata, name: str, *, in_layer: bool) -> bool:
+    """Whether a tensor with a made-up name may have been worked out of the model's weights."""
+    if metadata.is_given:
         return bool(metadata.folded.get(name))
     if name not in model.initializers or _LITERAL.fullmatch(name):
         return False
@@ -113,7 +121,7 @@ def tied(flow: Flow, metadata: Metadata, names: Collection[str]) -> list[str]:
     for node in flow.nodes:
         readers.update(set(value_inputs(node)))
     copied = {node.input(0) for node in flow.nodes if node.proto.op_type == "Identity"}
-    leaves_marks = model.proto.producer_name == "pytorch" and not metadata.kinds
+    leaves_marks = model.proto.producer_name == "pytorch" and not metadata.is_given
     has_lost = bool(lost_parameters(model, metadata))
 
     def is_suspect(name: str) -> bool:

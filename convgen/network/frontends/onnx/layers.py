@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from convgen.network.frontends.onnx.exporters import is_named_weight
+from convgen.network.frontends.onnx.exporters import is_literal, is_named_weight
 from convgen.network.frontends.onnx.flow import VIEWS, Flow
 from convgen.network.frontends.onnx.model import Node
 
@@ -26,19 +26,19 @@ _NORMS = frozenset({"ReduceL2", "ReduceSum", "ReduceSumSquare"})
 _WEIGHT_NORM = VIEWS | _NORMS | {"Mul", "Div", "Pow", "Sqrt", "Abs", "Reciprocal", "Constant"}
 
 
-def own_tensors(flow: Flow, named: Collection[str]) -> set[str]:
-    """`named` are the tensors whose names the exporter did not make up."""
+def own_tensors(flow: Flow) -> set[str]:
+    """The stored tensors that stand in such a place, whatever their names."""
     found: set[str] = set()
     for node in flow.nodes:
         for operand in _own_operands(flow, node):
             if operand not in flow.data:
-                found |= _sources(flow, operand) or _weight_norm(flow, operand, named)
+                found |= _sources(flow, operand) or _weight_norm(flow, operand)
     return found
 
 
 def tables(flow: Flow) -> set[str]:
     """The stored matrices whose rows an input picks."""
-    lookups = (n for n in flow.nodes if n.operator == "Gather" and n.input(1) in flow.data)
+    lookups = (n for n in flow.nodes if n.operator.startswith("Gather") and n.input(1) in flow.data)
     names = (name for node in lookups for name in _sources(flow, node.input(0)))
     return {name for name in names if flow.model.stored[name].ndim > 1}
 
@@ -132,10 +132,11 @@ def _is_deviation(flow: Flow, name: str) -> bool:
     return total is not None and "ReduceMean" in map(flow.operator_of, total.inputs)
 
 
-def _weight_norm(flow: Flow, weight: str, named: Collection[str]) -> set[str]:
+def _weight_norm(flow: Flow, weight: str) -> set[str]:
     """The two parts of `length * direction / norm(direction)`, if the weight is that."""
     stored, cone = flow.model.stored, flow.cone([weight], lambda _: True)
-    nodes, parts = [flow.makers[name] for name in cone if name in flow.makers], cone & {*named}
+    nodes = [flow.makers[name] for name in cone if name in flow.makers]
+    parts = {name for name in cone & stored.keys() if not is_literal(flow.model, name)}
     if len(parts) != 2 or any(node.operator not in _WEIGHT_NORM for node in nodes):
         return set()
     length, direction = sorted(parts, key=lambda name: stored[name].size)

@@ -82,7 +82,7 @@ class _Facts:
 
     def __init__(self, weights: Weights, flow: Flow) -> None:
         self._weights, self._flow, metadata = weights, flow, weights.metadata
-        own = layers.own_tensors(flow, weights.named)
+        own = layers.own_tensors(flow)
         live = flow.reached - flow.settings - weights.statistics
         self._folded = [name for name in weights.folded if name in live]
         named = [name for name in weights.named if name in live]

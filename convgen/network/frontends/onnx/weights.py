@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,8 +29,8 @@ class Weights:
     metadata: Metadata
     roles: parameters.Roles
     floats: tuple[str, ...]
-    named: tuple[str, ...]
-    folded: tuple[str, ...]
+    named: Sequence[str]
+    folded: Sequence[str]
     statistics: frozenset[str]
     kept: frozenset[str]
 
@@ -45,16 +45,13 @@ class Weights:
             for name in node.inputs[1:]
         }
         floats = tuple(name for name in model.stored if is_float(model, name))
-        kinds = {name: exporters.is_made_up(model, metadata, name) for name in floats}
         candidates = [name for name in floats if name not in fillers or name in roles.parameters]
-        named = tuple(name for name in candidates if not kinds[name])
-        own = own_tensors(flow, named)
-        folded = tuple(
-            name
-            for name in candidates
-            if kinds[name]
-            if exporters.may_hold_weights(model, metadata, name, in_layer=name in own)
-        )
+        own, named, folded = own_tensors(flow), [], []
+        for name in candidates:
+            if not exporters.is_made_up(model, metadata, name, in_layer=name in own):
+                named.append(name)
+            elif exporters.may_hold_weights(model, metadata, name, in_layer=name in own):
+                folded.append(name)
         trainable = (flow.reached - flow.settings).intersection((*named, *folded))
         statistics = frozenset(roles.statistics).union(
             flow.statistics.intersection(named), filter(exporters.is_named_statistic, trainable)

@@ -88,6 +88,8 @@ def _reduce(call: Call) -> Value:
         result = composites.maximum(builder, source, axes)
     elif operator == "ReduceMin":
         result = composites.minimum(builder, source, axes)
+    elif operator == "ReduceLogSumExp":
+        result = composites.log_sum_exp(builder, source, axes)
     elif operator == "ReduceL2":
         result = composites.euclidean_norm(builder, source, axes)
     else:
@@ -103,7 +105,7 @@ def _softmax(call: Call) -> Value:
     return composites.softmax(call.builder, source, call.axis(source.ndim), log=log)
 
 
-_REDUCTIONS = ("Mean", "Sum", "Max", "Min", "L1", "L2", "SumSquare")
+_REDUCTIONS = ("Mean", "Sum", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp")
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(OPERATORS.keys() - {"LogSigmoid", "Trunc"}, _elementwise),

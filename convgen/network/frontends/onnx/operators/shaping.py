@@ -119,6 +119,8 @@ def _gather_nd(call: Call) -> Value:
     """The leading axes become one. PyTorch's default exporter resizes a single axis with this."""
     if call["batch_dims"]:
         raise Unsupported("its batch_dims is not 0")
+    if isinstance(call.inputs[1], Value):
+        return shaping.looked_up_on_axes(call.builder, call.value(0), call.value(1))
     source, indices = call.value(0), _indices(call)
     sizes, rest = source.shape[: indices.shape[-1]], source.shape[indices.shape[-1] :]
     require((indices < sizes).all() and (-indices <= sizes).all(), f"an index lies outside {sizes}")

@@ -72,14 +72,6 @@ def _norm(call: Arguments) -> Value:
     raise Unsupported(f"its order is {order}, not 1 or 2")
 
 
-def _log_sum_exp(call: Arguments) -> Value:
-    builder, source, axes = call.builder, call.value(), call.axes()
-    finite = Piecewise((x, abs(x) < y), (0, True))
-    peak = builder.apply(finite, x=builder.reduce("max", axes, x=source), y=math.inf)
-    total = builder.reduce("sum", axes, sympy.exp(x - y), x=source, y=peak)
-    return builder.apply(sympy.log(x) + y, x=total, y=peak)
-
-
 def _softmax(call: Arguments) -> Value:
     source, axis = call.value(), call.axis()
     if call.name == "_safe_softmax":
@@ -102,7 +94,7 @@ LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("_softmax", "_log_softmax", "_safe_softmax"), _softmax),
     "cumsum": lambda call: composites.running_sum(call.builder, call.value(), call.axis()),
     "linalg_vector_norm": _norm,
-    "logsumexp": _log_sum_exp,
+    "logsumexp": lambda call: composites.log_sum_exp(call.builder, call.value(), call.axes()),
     "mean": lambda call: call.builder.mean(call.value(), call.axes()),
     "sum": _sum,
 }
