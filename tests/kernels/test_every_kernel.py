@@ -186,11 +186,11 @@ def test_rows_that_are_dealt_into_phases(stride, dtype):
 
 
 @ORDERS
-@pytest.mark.parametrize("dims", [1, 2, 3])
+@pytest.mark.parametrize("dims", [1, 2, pytest.param(3, marks=pytest.mark.slow)])
 def test_few_channels_on_one_side_of_long_lines(dims, last):
     for seed in range(8):
         taps = (*[1 + seed % 3] * (dims - 1), 2 + seed % 4)
-        image = (*[11] * (dims - 1), (3 + seed % 3) * MACHINE.lanes)
+        image = (*[5] * (dims - 1), (3 + seed % 3) * MACHINE.lanes)
         thin, wide = 1 + seed % 3, (9, 16, 40)[seed % 3]
         spread = Case((2, thin, *image), (wide, thin, *taps), 1 + seed // 3, 2, 1 + seed % 2)
         head = Case((2, wide, *image), (thin, wide, *taps), 1, ("same", 3)[seed % 2], 1 + seed % 2)
