@@ -38,7 +38,8 @@ APPLE_OPENMP_LINK = ("-Wl,-undefined,dynamic_lookup",)
 INSTALL_NAME = "-Wl,-install_name,@rpath/"
 
 #: gcc keeps AVX vectors on a stack that 64-bit Windows aligns to 16 bytes only (gcc's bug 54412).
-MINGW_FLAGS = ("-Wa,-muse-unaligned-vector-move",)
+#: It also warns of each hidden function there.
+MINGW_FLAGS = ("-Wa,-muse-unaligned-vector-move", "-Wno-attributes")
 
 INSTALL_COMPILER = (
     "Install gcc (Debian, Ubuntu: `apt install build-essential`; Fedora: `dnf install gcc`; "
