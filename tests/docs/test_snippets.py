@@ -20,6 +20,7 @@ from convgen.runtime import conv
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+APPS = ROOT / "docs/apps.md"  # test_app_recipes.py runs it, and goes on from there
 BLOCK = re.compile(
     r"^(?P<skip> *<!-- not run: [^\n]+ -->\n)?"
     r"(?P<indent> *)```(?P<language>\w*)\n(?P<text>.*?)^ *```$",
@@ -57,7 +58,9 @@ def run(page, folder):
     )
 
 
-@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [it for it in PAGES if program(it) and it != APPS], ids=lambda page: page.name
+)
 def test_snippets(page, tmp_path):
     done = run(page, tmp_path)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]

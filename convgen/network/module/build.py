@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -61,6 +62,7 @@ def build(
     module = stages.Rendered(spec, whole)
     out = options.folder.parent
     folder = modules.install(module, out, source_only=source_only, progress=progress, data=data)
+    importlib.invalidate_caches()  # or this process may remember that there was no such module
     if report:
         for line in report_lines(made, None if source_only else folder / spec.library):
             report(line)

@@ -57,6 +57,7 @@ def package(
         "weights": [described(weight) for weight in network.state.weights],
         "batch": network.batch,
         "least_batch": network.least_batch,
+        "fixed_by": network.fixed_by,
         "trains": network.trains,
         "input_grad": network.input_grad,
         "loss_output": loss_output(network),
