@@ -24,7 +24,7 @@ from convgen.network.ir.loops import Fused
 from convgen.network.ir.operations import MapReduce, Operation, Step, needed
 from convgen.network.ir.tensors import Tensor
 from convgen.network.ir.verifier import verify
-from convgen.network.passes import autodiff, fuse, packing, rematerialise, tiling
+from convgen.network.passes import algebra, autodiff, fuse, packing, rematerialise, tiling
 
 #: The steps of `"take"`, `"compute"`, `"give"` and `"backward"`, in that order.
 Schedule = Mapping[str, Sequence[Fused | FusionGroup]]
@@ -49,7 +49,7 @@ def scheduled(graph: Graph, observe: Observer | None = None) -> Schedule:
 
     parts = {"take": graph.take, "compute": graph.compute, "give": graph.give}
     done("lower", parts)
-    parts["backward"] = _with_zeros(graph, needed(autodiff.derive(graph)))
+    parts["backward"] = _with_zeros(graph, algebra.simplified(needed(autodiff.derive(graph))))
     done("autodiff", parts)
     parts["backward"] = rematerialise.rematerialised(graph.compute, parts["backward"])
     done("rematerialise", parts)

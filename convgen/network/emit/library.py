@@ -119,6 +119,7 @@ def _written(
         "literal": spelling.literal,
         "series": series(),
         "short_steps": blocks.SHORT_STEPS,
+        "max_together": blocks.MAX_TOGETHER,
         "max_height": blocks.MAX_HEIGHT,
         "settings": SETTINGS,
     }

@@ -51,6 +51,7 @@ class Kernel(NamedTuple):
     outputs: tuple[Output, ...]
     is_flat: bool
     is_ragged: bool
+    interleaves: bool
 
 
 @dataclass
@@ -114,7 +115,15 @@ class LoopTables:
             outputs.append(Output(statement.kind, way, value(statement.term), array))
             index += len(statement.results)
         is_ragged = cut.sizes[cut.column] % LANES != 0 or (cut.batched and cut.column == 0)
-        return Kernel(arrays, len(loop.loads), tuple(terms), tuple(outputs), is_flat, is_ragged)
+        return Kernel(
+            arrays,
+            len(loop.loads),
+            tuple(terms),
+            tuple(outputs),
+            is_flat,
+            is_ragged,
+            cut.interleaves,
+        )
 
 
 def _array(loop: Loop, cut: Blocks, index: int, *, is_flat: bool) -> Array:

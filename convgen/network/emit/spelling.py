@@ -40,6 +40,10 @@ _FUNCTIONS = {
     sympy.sin: "sine",
     sympy.tanh: "hyperbolic_tangent",
 }
+
+#: A factor with one of these tends to zero where the others grow, so it goes first.
+_SATURATING = (functions.Logistic, functions.TwoTo, sympy.tanh)
+
 _COMPARISONS = {"<": "less", "<=": "less_or_equal", "==": "equal", "!=": "unequal"}
 _JOINS = {sympy.Add: " + ", sympy.And: " & ", sympy.Or: " | "}
 
@@ -112,7 +116,7 @@ class _VectorPrinter(TextPrinter):
         number = sympy.Mul(*(factor for factor in factors if factor.is_number))
         above: list[str] = []
         below: list[str] = []
-        for factor in factors:
+        for factor in sorted(factors, key=lambda factor: not factor.has(*_SATURATING)):
             if not factor.is_number and factor != seed:
                 divides, parts = self._parts(factor)
                 (below if divides else above).extend(parts)

@@ -151,6 +151,7 @@ class Builder:
     concatenations: list[Concatenation] = field(default_factory=list)
     lengths: dict[int, int] = field(default_factory=dict)
     joined: dict[tuple[Value, int], list[Value]] = field(default_factory=dict)
+    arranged: dict[tuple[Value, tuple[int, ...]], Value] = field(default_factory=dict)
     chains: Chains[Value] = field(default_factory=Chains)
     sums: set[Tensor] = field(default_factory=set)
     draws: int = 0
@@ -276,9 +277,11 @@ class Builder:
         """The value with its axes in this order in memory, copied if need be."""
         if value.lies(order):
             return value
-        result = Value(value.tensor.like(), access.laid_out(value.shape, order))
-        self.copy(value, result.tensor, order)
-        return result
+        # Readers share one copy, so that the gradients of its slices lie side by side.
+        if (key := (value, tuple(order))) not in self.arranged:
+            self.arranged[key] = Value(value.tensor.like(), access.laid_out(value.shape, order))
+            self.copy(value, self.arranged[key].tensor, order)
+        return self.arranged[key]
 
     def copy(self, value: Value, target: Tensor, order: Sequence[int]) -> None:
         """Write the value to `target`, with its axes in this order."""

@@ -12,8 +12,11 @@ from convgen.network.ir.loops import Loop
 
 LANES = 16
 
-#: A kernel takes at most this many rows together.
-MAX_HEIGHT = 16
+#: The most rows of a panel, and of those that a kernel has in flight together.
+MAX_HEIGHT, MAX_TOGETHER = 16, 8
+
+#: A shorter loop is not worth the code for that.
+_LONG = 2**12
 
 #: Elements this far apart are loaded as whole vectors, and then shuffled.
 SHORT_STEPS = (2, 3, 4)
@@ -24,7 +27,10 @@ _CORES = 16
 #: The elements of a block. A tile's loops usually have one thread, and so want few partial sums.
 _BLOCK, _BLOCK_OF_TILE = range(2**12, 2**14 + 1), 2**16
 
-_COLUMNS = range(128, 2049)
+#: The elements of a panel. Two of each array's should fit the level-1 cache.
+_PANEL, _HEIGHTS = 2048, range(4, MAX_HEIGHT + 1)
+
+_COLUMNS = range(128, 4097)
 
 #: A sum down the columns wants enough rows to make its partial sums few, and not so many that
 #: rounding grows.
@@ -55,8 +61,8 @@ class BlockAccess:
 class Blocks:
     """Two dimensions are a block's rows and columns. Of each other dimension a block has one index.
 
-    A kernel takes `height` rows together. `row_parts` is how many partial moments lie between one
-    block of rows and the next.
+    A kernel takes panels of `height` rows, and several of those at once if it `interleaves`.
+    `row_parts` is how many partial moments lie between one block of rows and the next.
     """
 
     sizes: tuple[int, ...]
@@ -64,6 +70,7 @@ class Blocks:
     row: int
     column: int
     height: int
+    interleaves: bool
     batched: bool
     row_parts: int
     accesses: tuple[BlockAccess, ...]
@@ -94,12 +101,15 @@ def blocks(loop: Loop) -> Blocks:
     elements = _BLOCK_OF_TILE if is_tile else _within(loop.size // (2 * _CORES), _BLOCK)
     least_rows = _SUMMED_ROWS[0] if any(not own[row] for own in sums) else MAX_HEIGHT // 2
     chunks = _chunks(sizes, row, column, elements, 4 * LANES if transposes else least_rows)
-    is_tall = transposes or sizes[column] <= 128 or any(not own[column] for own in sums)
-    height = MAX_HEIGHT if is_tall else MAX_HEIGHT // 2
-    if transposes:
-        chunks[row] = _even(sizes[row], -(-sizes[row] // chunks[row]), LANES)
-    else:
-        height = _even(chunks[row], -(-chunks[row] // height), 1)
+    is_tall = transposes or any(not own[column] for own in sums)
+    height = MAX_HEIGHT if is_tall else _within(_PANEL // chunks[column], _HEIGHTS)
+    is_costly = any(statement.term.is_costly for statement in loop.statements)
+    interleaves = is_costly and loop.size >= _LONG
+    together = MAX_TOGETHER if interleaves else 1
+    height = max(height // together, 1) * together
+    chunks[row] = _even(
+        sizes[row], -(-sizes[row] // chunks[row]), LANES if transposes else together
+    )
     counts = [-(-size // chunk) for size, chunk in zip(sizes, chunks, strict=True)]
 
     accesses, scratch, row_parts = [], 0, 1
@@ -118,7 +128,7 @@ def blocks(loop: Loop) -> Blocks:
         )
         scratch += -(-parts * tensor.size // LANES) * LANES
     batched = any(tensor.batched for tensor, _ in loop.uses)
-    shape = tuple(sizes), tuple(chunks), row, column, height
+    shape = tuple(sizes), tuple(chunks), row, column, height, interleaves
     return Blocks(*shape, batched, row_parts, tuple(accesses), scratch)
 
 

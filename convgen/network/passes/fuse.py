@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from convgen.network.ir import access, loops
 from convgen.network.ir.loops import Fused, Loop, Statement, Term
@@ -35,44 +32,8 @@ def fused(operations: Sequence[Operation], kept: Collection[Tensor], batch: int)
 
     `batch` is 1 unless the loops have to serve a smaller batch too.
     """
-    items = needed(_inlined(_without_clearing(needed(operations, kept)), kept, batch), kept)
+    items = needed(_inlined(needed(operations, kept), kept, batch), kept)
     return _without_dead_stores(_grouped(items, batch), kept)
-
-
-def _without_clearing(operations: list[Operation]) -> list[Operation]:
-    """Where parts that tile a tensor are added to zeros, as in a split's gradient, store them."""
-    result: list[Operation | None] = list(operations)
-    drafts: dict[Tensor, tuple[int, dict[int, MapReduce]]] = {}
-    for index, operation in enumerate(operations):
-        for tensor in operation.reads:
-            drafts.pop(tensor, None)
-        found = [drafts.pop(tensor) for tensor in operation.writes if tensor in drafts]
-        if not isinstance(operation, MapReduce):
-            continue
-        tensor = operation.writes[0]
-        if operation.kind == "store" and operation.formula == 0 and operation.size == tensor.size:
-            drafts[tensor] = index, {}
-        elif operation.kind == "add" and found:
-            clearing, parts = found[0]
-            parts[index] = operation
-            if sum(part.size for part in parts.values()) < tensor.size:
-                drafts[tensor] = found[0]
-            elif _tile(tensor, [part.results[0].access for part in parts.values()]):
-                result[clearing] = None
-                for place, part in parts.items():
-                    result[place] = replace(part, kind="store")
-    return list(filter(None, result))
-
-
-def _tile(tensor: Tensor, parts: Sequence[access.Access]) -> bool:
-    """Whether they meet each of its elements once."""
-    if sum(part.size for part in parts) != tensor.size:
-        return False
-    met = np.zeros(tensor.size, bool)
-    for part in parts:
-        strides = [stride for _, stride in part.factors]
-        np.ndarray(part.sizes, bool, met, part.offset, strides)[...] = True
-    return bool(met.all())
 
 
 def _inlined(operations: list[Operation], kept: Collection[Tensor], batch: int) -> list[_Item]:

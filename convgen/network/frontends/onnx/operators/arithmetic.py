@@ -10,7 +10,7 @@ import sympy
 from convgen.network.frontends.onnx.operators.call import Call, Lowering
 from convgen.network.ir import composites
 from convgen.network.ir.builder import Operand, Value
-from convgen.network.ir.elementwise import OPERATORS, TANH_GELU, names_in, x, y, z
+from convgen.network.ir.elementwise import CLAMP, OPERATORS, TANH_GELU, names_in, x, y, z
 from convgen.network.ir.limits import require
 
 _INPUTS = ("x", "y", "z")
@@ -46,8 +46,11 @@ def _is_inf(call: Call) -> Value:
 
 
 def _clip(call: Call) -> Value:
+    """With two limits it is taken for ReLU6 or `hardtanh`. With one it can only be `clamp`."""
     lowest, highest = call.value(1, -math.inf, exact=False), call.value(2, math.inf, exact=False)
-    return call.builder.apply(OPERATORS["Clip"], x=call.value(0), y=lowest, z=highest)
+    limits = [call.builder.constants.scalars.get(it.tensor, 0) for it in (lowest, highest)]
+    formula = CLAMP if any(map(math.isinf, limits)) else OPERATORS["Clip"]
+    return call.builder.apply(formula, x=call.value(0), y=lowest, z=highest)
 
 
 def _pow(call: Call) -> Value:
