@@ -59,7 +59,8 @@ def parsed(path: Path) -> onnx.ModelProto:
         names += [entry.name for entry in (*graph.input, *graph.output, *graph.initializer)]
         if graph.sparse_initializer:
             raise ValueError("it has sparse initializers; save them as dense ones")
-    for entry in all_nodes(proto.graph.node):
+    bodies = (node for function in proto.functions for node in function.node)
+    for entry in all_nodes([*proto.graph.node, *bodies]):
         names += [entry.op_type, entry.domain, *entry.input, *entry.output]
         names += [entry.name, *(attribute.name for attribute in entry.attribute)]
     if not all(isinstance(name, str) for name in names):
