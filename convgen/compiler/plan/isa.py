@@ -28,8 +28,8 @@ class Isa:
 #: Plain C11, for any processor. Its "vectors" have one lane, of any type.
 PORTABLE = Isa("portable", "any", 0, 32)
 
-#: WebAssembly has no registers. The engine gives it those of the processor.
-SIMD128 = Isa("simd128", "wasm32", 16, 16)
+#: WebAssembly has no registers. The engine lends it the processor's, less one on x86-64.
+SIMD128 = Isa("simd128", "wasm32", 16, 15)
 
 #: The fastest of each architecture comes first.
 ISAS = {

@@ -135,7 +135,8 @@ def units(products: Collection[MatMul], spec: Spec) -> dict[str, str]:
     for machine in machines_of(spec, "bfloat16" if is_narrow else "float32") if products else ():
         headers = Headers(spec, machine, Needs(frozen=True, planner=False, pairs=False))
         # By a register tile's width in vectors, its rows.
-        tiles = {1: 8, 2: 8, 3: 8, 4: 6} if machine.panel_vectors == 4 else {1: 8, 2: 6}
+        tiles = dict.fromkeys(range(1, machine.panel_vectors), 8)
+        tiles[machine.panel_vectors] = machine.panel_rows
         vectors = headers.amalgamated('#include "micro/pairs.h"\n')
         files[f"matmul_{machine.isa.name}.c"] = render(
             "network/matmul/unit.c.j2", spec, machine=machine, tiles=tiles, vectors=vectors

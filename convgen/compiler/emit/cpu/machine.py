@@ -69,6 +69,11 @@ class Machine:
         return 4 if self._roomy else 2
 
     @property
+    def panel_rows(self) -> int:
+        """Its height. Six rows of two vectors, with their operands, need all of 16 registers."""
+        return 6 if self.isa.registers >= 16 else 4
+
+    @property
     def tile_heights(self) -> dict[int, tuple[int, ...]]:
         """The micro-kernel's row counts for each width in vectors, tallest first.
 
@@ -79,7 +84,7 @@ class Machine:
         narrow = (8, 4, 3, 2, 1)
         heights: dict[int, tuple[int, ...]] = dict.fromkeys(range(1, self.panel_vectors), narrow)
         heights[1] = (8, 7, 6, 5, 4, 3, 2, 1)
-        heights[self.panel_vectors] = (6, 5, 4, 3, 2, 1)
+        heights[self.panel_vectors] = tuple(range(self.panel_rows, 0, -1))
         if not self._roomy:
             heights[3] = (4, 3, 2, 1)
         heights[2 * self.panel_vectors] = (3, 2, 1)
