@@ -1,11 +1,13 @@
 """The backend of `torch.compile(model, backend="convgen")`.
 
     dispatch    which of a graph's shapes are compiled, and when
+    signatures  what tells those shapes apart
     tracing     one real run of Dynamo's graph, as the ATen calls of each node
     partition   which stretches of nodes are compiled, and which stay with PyTorch
     libraries   those parts as a library in the kernel cache
     assembly    Dynamo's graph again, with one call in place of each part
     running     such a call, under autograd
+    arrays      its tensors, as the C takes them
     replay      the same in PyTorch's operators, for second derivatives
     eager       the nodes that PyTorch runs, with their convolutions on the general kernels
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from torch import fx
+from torch import Tensor, fx
 from torch.utils._pytree import MappingKey, SequenceKey, tree_flatten_with_path, tree_map_only
 
+from convgen.network.frontends.torch.parts import Part
 from convgen.network.frontends.torch.recording import Slot, slots_in
-from convgen.torch._backend import libraries
+from convgen.torch._backend import libraries, replay
 from convgen.torch._backend.eager import Rewriter
+from convgen.torch._backend.libraries import Entry
 from convgen.torch._backend.partition import partitioned
 from convgen.torch._backend.running import Runner
 from convgen.torch._backend.tracing import Traced
@@ -51,10 +53,8 @@ def assembled(
             if own.kind == "foreign" and own.node.op != "output" and own.name != "getitem":
                 note(own.name, **{"left" if own in partition.left else "fallback": own.reason})
         elif part := partition.parts.get(own):
-            given = [tensors[slot] for slot in part.inputs]
-            unchecked = [index for index, node in enumerate(given) if node.op != "placeholder"]
-            entry = next(entries) if part.graph.operations else None
-            made = graph.call_function(Runner(part, entry, unchecked, note_backward).run, (*given,))
+            given = tuple(tensors[slot] for slot in part.inputs)
+            made = graph.call_function(_function(part, entries, note_backward), given)
             tensors |= dict(_picked(graph, made, list(part.results)))
             number = list(partition.parts).index(own) + 1
             note(f"part {number}", kernel=f"compiled, {len(part.calls)} operators")
@@ -68,6 +68,13 @@ def assembled(
         return function(*arguments)
 
     return run
+
+
+def _function(part: Part, entries: Iterator[Entry], note: Callable[[], None]) -> Callable[..., Any]:
+    def only_views(*inputs: Tensor) -> Any:
+        return replay.results(part, inputs, [replay.drawn(call) for call in part.draws])
+
+    return Runner(part, next(entries), note).run if part.graph.operations else only_views
 
 
 def _picked(graph: fx.Graph, whole: fx.Node, result: Any) -> list[tuple[Slot, fx.Node]]:

@@ -21,7 +21,7 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 from convgen.torch._backend import eager
-from convgen.torch._backend.signatures import Signatures, is_ordinary
+from convgen.torch._backend.signatures import Signatures, is_ordinary, never
 from convgen.torch._report import tally, warn_once
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ _PATIENCE = 16
 _OFTEN_TWICE, _MOST_SCORE = 3, 8
 
 _numbers = count(1)
+_top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class Variant:
     calls: list[int] = field(default_factory=list)
     recording: Sequence[Traced] | None = None
     compiled: Function | None = None
+    matches: Callable[[Sequence[Any]], bool] = never
     runs_compiled: bool = False
     failure: str | None = None
     #: The hooks of the checkpoints that will call it again, and expect the same tensors saved.
@@ -75,6 +77,7 @@ class Dispatcher:
         self._compiled: dict[Any, Variant] = {}
         self._waiting: OrderedDict[Any, Variant] = OrderedDict()
         self._first: Variant | None = None
+        self._last = Variant(())
         self._clock, self._patience = 0, _PATIENCE
         self._lock = threading.RLock()
         self._rewrite = eager.Rewriter(lambda body: Dispatcher(body).run)
@@ -89,6 +92,11 @@ class Dispatcher:
 
     def run(self, *arguments: Any) -> Any:
         """The graph's results."""
+        last = self._last
+        if last.runs_compiled and not last.score and last.matches(arguments):
+            self._clock = last.calls[-1] = self._clock + 1
+            if not _top_hooks(False):
+                return last.compiled(*arguments)
         if not is_ordinary():
             return self._stock(*arguments)
         with self._lock:
@@ -100,10 +108,10 @@ class Dispatcher:
         variant = self._compiled.get(key)
         if variant is None or variant.numbers != numbers:
             variant = self._variant(key, numbers)
-        self._clock += 1
+        self._last, self._clock = variant, self._clock + 1
         variant.calls = [*variant.calls[-self._patience :], self._clock]
         is_twice, variant.score = variant.score >= _OFTEN_TWICE, max(variant.score - 1, 0)
-        hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+        hooks = _top_hooks(False)
         if not variant.checkpoints and not (hooks and _is_in_backward()):
             if (
                 variant.recording
@@ -158,6 +166,7 @@ class Dispatcher:
             warn_once(type(error).__name__, message)
         else:
             self._compiled[key] = self._waiting.pop(key)
+            variant.matches = self._signatures.matcher(arguments)
 
     def _eagerly(self, variant: Variant, is_twice: bool, *arguments: Any) -> Any:
         is_new = not (variant.recording or variant.compiled or variant.failure)

@@ -18,7 +18,7 @@ def drawn(call: Call) -> Tensor:
     return call.run({slot: slot.empty() for slot in call.operands})[0]  # type: ignore[no-any-return]
 
 
-def run(calls: Sequence[Call], tensors: dict[Slot, Any], draws: Sequence[Tensor] = ()) -> None:
+def _run(calls: Sequence[Call], tensors: dict[Slot, Any], draws: Sequence[Tensor] = ()) -> None:
     """Make the calls, and add their results to `tensors`."""
     waiting, was_enabled = iter(draws), torch.is_grad_enabled()
     try:
@@ -37,14 +37,21 @@ def run(calls: Sequence[Call], tensors: dict[Slot, Any], draws: Sequence[Tensor]
         torch._C._set_grad_enabled(was_enabled)
 
 
-def forward(part: Part, inputs: Sequence[Tensor], draws: Sequence[Tensor]) -> dict[Slot, Any]:
-    """Each tensor of the part."""
+def results(part: Part, inputs: Sequence[Tensor], draws: Sequence[Tensor] = ()) -> list[Tensor]:
+    """The part's results, from nothing but its inputs."""
     tensors = dict(zip(part.inputs, inputs, strict=True))
-    run(part.calls, tensors, draws)
-    return tensors
+    _run(part.calls, tensors, draws)
+    return [tensors[slot] for slot in part.results]
 
 
-def backward(
+def viewed(part: Part, inputs: Sequence[Tensor], roots: Sequence[Tensor]) -> list[Tensor]:
+    """The part's results, some of which are views of its inputs or its roots."""
+    tensors = dict(zip((*part.inputs, *part.roots), (*inputs, *roots), strict=True))
+    _run(part.views, tensors)
+    return [tensors[slot] for slot in part.results]
+
+
+def gradients(
     part: Part, arrays: Sequence[Tensor], seeds: Sequence[Tensor | None], wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     """The gradients of the `wanted` among the trained inputs, with history if that is recorded."""
@@ -54,7 +61,8 @@ def backward(
     with torch.enable_grad():
         for index in part.trained:  # so that no gradient flows on from one input to another
             inputs[index] = torch.ops.aten.alias(inputs[index])
-    tensors = forward(part, inputs, draws)
+    tensors = dict(zip(part.inputs, inputs, strict=True))
+    _run(part.calls, tensors, draws)
     seeded = [
         (tensors[r], seed) for r, seed in zip(part.roots, seeds, strict=True) if seed is not None
     ]

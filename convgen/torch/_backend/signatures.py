@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +22,22 @@ def is_ordinary() -> bool:
     """Whether this thread is under no mode, tracer or transform. Those would miss a C call."""
     included = _private._dispatch_tls_local_include_set().raw_repr()
     return not included & ~_USUAL and forward_ad._current_level < 0
+
+
+def guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """Dynamo's quick test that tensors are of these kinds and forms, under the same modes."""
+    sizes = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
+    return _private._dynamo.guards.TensorGuards(*tensors, **sizes).check  # type: ignore[no-any-return]
+
+
+def never(*_: Any) -> bool:
+    """A guard that nothing passes."""
+    return False
+
+
+def _state() -> tuple[Any, ...]:
+    narrow = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return torch.is_grad_enabled(), torch.get_num_threads(), narrow, forward_ad._current_level
 
 
 class Signatures:
@@ -45,9 +61,7 @@ class Signatures:
 
     def of(self, arguments: Sequence[Any]) -> tuple[Any, list[Any]]:
         """A key for all but the floats, and the floats."""
-        key: list[Any] = [torch.is_grad_enabled(), torch.get_num_threads()]
-        if torch.is_autocast_enabled("cpu"):
-            key.append(torch.get_autocast_dtype("cpu"))
+        key: list[Any] = [_state()]
         try:
             for it in arguments:
                 if isinstance(it, Tensor):
@@ -63,6 +77,25 @@ class Signatures:
             return tuple(key), [arguments[position].item() for position in self._floats]
         except (RuntimeError, TypeError):  # a sparse or nested tensor, or a fake one
             return object(), [None] * len(self._floats)
+
+    def matcher(self, arguments: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
+        """A quicker test of whether a call has the signature of this one."""
+        tensors = [at for at, it in enumerate(arguments) if isinstance(it, Tensor)]
+        others = [(at, it) for at, it in enumerate(arguments) if not isinstance(it, Tensor)]
+        floats = [(at, arguments[at].item()) for at in self._floats]
+        state, check = _state(), guard([arguments[at] for at in tensors])
+
+        def matches(given: Sequence[Any]) -> bool:
+            if not others and not floats:
+                return check(*given) and _state() == state
+            return (
+                check(*[given[at] for at in tensors])
+                and _state() == state
+                and all(given[at] == it for at, it in others)
+                and all(given[at].item() == it for at, it in floats)
+            )
+
+        return matches
 
     def let_vary(self, old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
         """Stop taking the floats that differ for constants. Returns the others."""

@@ -32,10 +32,10 @@ _SMALL = 4096
 
 @dataclass(frozen=True)
 class Part:
-    """The graph's arguments are `inputs`, `draws`, `roots`, a seed for each root, and a gradient
-    for each of `trained`. Each is dense, in its slot's order or else in row-major order.
+    """The graph's arguments are `inputs`, `draws`, `roots`, a seed for each root that has a
+    gradient, and a gradient for each of `trained`. Each is dense, in its slot's order if any.
 
-    The `results` are roots, or are made from roots and inputs by the calls in `views`.
+    The `results` are the roots, or else the calls in `views` make them of roots and inputs.
 
     The rest count in `inputs`. A root's gradient flows to those that it `reaches`. The graph writes
     to the `changed` ones, and the roots depend on those that are `needed`. Between the two passes
@@ -111,9 +111,9 @@ def _lowered(
     reaches = [frozenset(numbers[slot] for slot in walk.carried(root)) for root in roots]
     trained = sorted(frozenset().union(*reaches))
     seeds = {
-        output: seed
+        output: _argument(root, next(following)).tensor
         for output, root, reached in zip(outputs, roots, reaches, strict=True)
-        if (seed := _argument(root, next(following)).tensor) and reached
+        if reached
     }
     gradients = {
         given[inputs[index]].tensor: _argument(inputs[index], next(following)).tensor
