@@ -241,6 +241,27 @@ def test_shapes_are_compiled_only_if_they_return_and_not_for_ever(monkeypatch):
     assert len(built) <= dispatch.MOST_COMPILED + math.log2(5 * 20)
 
 
+def test_under_ever_new_shapes_only_large_convolutions_are_planned():
+    ours = compiled(lambda *operands: F.conv2d(*operands), dynamic=True)
+
+    def planned(channels, lengths):
+        weight = torch.randn(channels, channels, 3, 3)
+        convgen.torch.report(clear=True)
+        for length in lengths:
+            images = torch.randn(2, channels, 10, length)
+            assert_close(ours(images, weight), F.conv2d(images, weight))
+        return sum(entry.calls for entry in convgen.torch.report() if entry.kernel)
+
+    assert planned(4, range(30, 60)) == dispatch.MOST_COMPILED - 1
+    assert planned(64, range(30, 35)) == 5
+
+
+def test_one_sample_through_linear_layers():
+    model = nn.Sequential(nn.Linear(37, 70), nn.Tanh(), nn.Linear(70, 3), nn.Tanh())
+    agree(model, *tensors(1, 1, 37))
+    assert_whole()
+
+
 def test_an_edited_function_never_runs_stale_code():
     for slope in (0.1, 0.2):
         torch.compiler.reset()

@@ -12,6 +12,7 @@ from torch.utils._pytree import MappingKey, SequenceKey, tree_flatten_with_path,
 from convgen.network.frontends.torch.parts import Part
 from convgen.network.frontends.torch.recording import Slot, slots_in
 from convgen.torch._backend import libraries, replay
+from convgen.torch._backend.convolutions import EVERY_LAYER
 from convgen.torch._backend.eager import Rewriter
 from convgen.torch._backend.libraries import Entry
 from convgen.torch._backend.partition import partitioned
@@ -48,7 +49,7 @@ def assembled(
     for own in nodes:
         if own.kind != "plain":
             copies[own.node] = copy = graph.node_copy(own.node, operand)
-            copy.target = rewrite.target(own.node, convolutions=True)
+            copy.target = rewrite.target(own.node, EVERY_LAYER)
             tensors |= {s: n for s, n in _picked(graph, copy, own.result) if s not in tensors}
             if own.kind == "foreign" and own.node.op != "output" and own.name != "getitem":
                 note(own.name, **{"left" if own in partition.left else "fallback": own.reason})

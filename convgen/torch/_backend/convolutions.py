@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,12 @@ from convgen.torch._internals import Geometry, hidden_from_dynamo, is_plain
 from convgen.torch._layers import _autocast
 from convgen.torch._overrides import Overrides
 from convgen.torch._setting import Setting
+
+#: For some of PyTorch's functions, ours.
+StandIns = Mapping[Any, Callable[..., Any]]
+
+#: In multiplications: what planning a pass costs, and reading and writing one element.
+_WORTH_A_PLAN, _WORK_OF_A_MOVE = 2**24, 64
 
 _aten = torch.ops.aten
 
@@ -53,6 +59,8 @@ def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *geometry: A
     """`aten::convolution`."""
     if not (is_plain(input, weight, bias) and input.is_cpu and weight.is_cpu):
         return _aten.convolution(input, weight, bias, *geometry)
+    if not torch.is_grad_enabled():
+        return _kernels._forward(input, weight, bias, *geometry)
     return _apply_forward(input, weight, bias, Geometry(*geometry))
 
 
@@ -113,23 +121,29 @@ class _Backward(torch.autograd.Function):
 _apply_forward: Any = super(torch.autograd.Function, _Forward).apply
 
 
-def _stand_in(stock: Callable[..., Tensor], dims: int, transposed: bool) -> Callable[..., Any]:
+def _stand_in(
+    stock: Callable[..., Tensor], dims: int, transposed: bool, least_work: int
+) -> Callable[..., Any]:
     def general_convolution(*args: Any, **kwargs: Any) -> Any:
         given = _DEFAULTS | dict(zip(_TRANSPOSED if transposed else _PLAIN, args, strict=False))
         given |= kwargs
         tensors: list[Any] = [given[name] for name in _PLAIN[:3]]
+        input, weight, _ = tensors
+        is_batch = input.ndim == weight.ndim == dims + 2
+        if not is_batch or not input.is_cpu or input.is_complex():
+            return stock(*args, **kwargs)
+        if least_work and _work(input, weight) < least_work:
+            return stock(*args, **kwargs)
         stride, padding, dilation, extra = (
             _per_axis(given[name], dims) for name in (*_PLAIN[3:6], "output_padding")
         )
-        input, weight, _ = tensors
         if padding == "same" and set(stride) == {1}:
             spans = [
                 gap * (size - 1) for gap, size in zip(dilation, weight.shape[2:], strict=False)
             ]
             padding = padding if any(span % 2 for span in spans) else [span // 2 for span in spans]
         padding = [0] * dims if padding == "valid" else padding
-        is_batch = input.ndim == weight.ndim == dims + 2
-        if isinstance(padding, str) or not is_batch or not input.is_cpu or input.is_complex():
+        if isinstance(padding, str):
             return stock(*args, **kwargs)
         if torch.is_autocast_enabled("cpu"):
             tensors = [_autocast(tensor) for tensor in tensors]
@@ -138,14 +152,23 @@ def _stand_in(stock: Callable[..., Tensor], dims: int, transposed: bool) -> Call
     return general_convolution
 
 
+def _work(input: Tensor, weight: Tensor) -> int:
+    """The multiplications at a stride of 1, or as many as moving the input is worth."""
+    return input.numel() * max(weight.numel() // max(input.shape[1], 1), _WORK_OF_A_MOVE)
+
+
 def _per_axis(given: int | str | Sequence[int], dims: int) -> Any:
     return [given] * dims if isinstance(given, int) else given
 
 
-#: For each of PyTorch's functions, ours.
-STAND_INS: dict[Any, Callable[..., Any]] = {
-    stock: _stand_in(stock, dims, bool(kind))
-    for kind in ("", "_transpose")
-    for dims in (1, 2, 3)
-    for stock in [getattr(torch, f"conv{kind}{dims}d")]
-}
+def _stand_ins(least_work: int) -> StandIns:
+    return {
+        stock: _stand_in(stock, dims, bool(kind), least_work)
+        for kind in ("", "_transpose")
+        for dims in (1, 2, 3)
+        for stock in [getattr(torch, f"conv{kind}{dims}d")]
+    }
+
+
+#: Ours for every layer, and for those that repay a plan which is used only once.
+EVERY_LAYER, LARGE_LAYERS = _stand_ins(0), _stand_ins(_WORTH_A_PLAN)

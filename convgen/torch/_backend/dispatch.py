@@ -21,6 +21,7 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 from convgen.torch._backend import eager
+from convgen.torch._backend.convolutions import EVERY_LAYER, LARGE_LAYERS
 from convgen.torch._backend.signatures import Signatures, is_ordinary, never
 from convgen.torch._report import tally, warn_once
 
@@ -84,11 +85,15 @@ class Dispatcher:
 
     @cached_property
     def _stock(self) -> Function:
-        return self._rewrite.whole(self._module, convolutions=False)
+        return self._rewrite.whole(self._module, {})
 
     @cached_property
     def _general(self) -> Function:
-        return self._rewrite.whole(self._module, convolutions=True)
+        return self._rewrite.whole(self._module, EVERY_LAYER)
+
+    @cached_property
+    def _thrifty(self) -> Function:
+        return self._rewrite.whole(self._module, LARGE_LAYERS)
 
     def run(self, *arguments: Any) -> Any:
         """The graph's results."""
@@ -177,6 +182,8 @@ class Dispatcher:
             results, variant.recording = traced(self._module, arguments, self._rewrite, constants)
         elif is_new and variant is self._first and self._may_compile(arguments) and not is_twice:
             results = self._stock(*arguments)  # which saves building the general kernels too
+        elif is_new and len(self._waiting) > MOST_COMPILED:  # ever new shapes
+            results = self._thrifty(*arguments)
         else:
             results = self._general(*arguments)
         for result in tree_leaves(results):

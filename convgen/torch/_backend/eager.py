@@ -11,7 +11,7 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-from convgen.torch._backend.convolutions import STAND_INS
+from convgen.torch._backend.convolutions import StandIns
 
 Function = Callable[..., Any]
 
@@ -23,21 +23,19 @@ class Rewriter:
         self._compile = compile
         self._bodies: dict[fx.GraphModule, Function] = {}
 
-    def target(self, node: fx.Node, *, convolutions: bool) -> Any:
-        """What to call for a node. With `convolutions`, those run on the general kernels."""
+    def target(self, node: fx.Node, stand_ins: StandIns) -> Any:
+        """What to call for a node."""
         if node.op != "call_function":
             return node.target
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             own = {"tag_activation_checkpoint": self.checkpointed}
             own["autograd_function_apply"] = partial(_once_differentiable, node.target)
             return _named(own[name]) if (name := node.target.__name__) in own else node.target
-        return STAND_INS.get(node.target, node.target) if convolutions else node.target
+        return stand_ins.get(node.target, node.target)
 
-    def whole(self, module: fx.GraphModule, *, convolutions: bool) -> Function:
+    def whole(self, module: fx.GraphModule, stand_ins: StandIns) -> Function:
         """The graph, with nothing compiled."""
-        targets = {
-            node: self.target(node, convolutions=convolutions) for node in module.graph.nodes
-        }
+        targets = {node: self.target(node, stand_ins) for node in module.graph.nodes}
         if all(target is node.target for node, target in targets.items()):
             return module.forward
         graph = fx.Graph()

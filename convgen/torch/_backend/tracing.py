@@ -95,7 +95,7 @@ class _Tracer(fx.Interpreter):
         if node.op != "call_function":
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)
-        return self._rewrite.target(node, convolutions=False)(*args, **kwargs)
+        return self._rewrite.target(node, {})(*args, **kwargs)
 
     def _is_constant(self, node: fx.Node) -> bool:
         return (
