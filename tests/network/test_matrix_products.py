@@ -43,6 +43,8 @@ def products():
     shapes += [(9, 10), (150, 16), (48, 24)]
     members += [Lambda(lambda x: x.transpose(1, 2) @ x)]
     shapes += [(21, 35)]
+    members += [Lambda(lambda x: x[:, :3] @ x.transpose(1, 2))]  # so few rows take dot products
+    shapes += [(21, 35)]
     return members, [torch.randn(BATCH, *shape) for shape in shapes]
 
 
