@@ -1,16 +1,20 @@
 """Running a function eagerly and through the backend, and comparing all that a user can see."""
 
 import copy
+import math
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import convgen.torch
 from convgen.torch._backend import backend
 
 #: The third call compiles, and the fourth shows that the third left everything in order.
 STEPS = 4
+
+_BATCHES = 10
 
 
 def compiled(model, **options):
@@ -112,3 +116,69 @@ class Residual(nn.Module):
 def classifier():
     layers = [nn.Conv2d(3, 8, 3), nn.MaxPool2d(2), Residual(8), nn.AdaptiveAvgPool2d(1)]
     return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(), nn.Linear(8, 5))
+
+
+class _DrawsInFloat32(TorchDispatchMode):
+    """A model in float64 gets the random numbers that it would draw in float32."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if torch.Tag.nondeterministic_seeded not in func.tags or "attention" in func.name():
+            return func(*args, **kwargs)
+        narrow = tree_map(_narrowed, (args, kwargs))
+        drawn = func(*narrow[0], **narrow[1])
+        if func._schema.is_mutable:
+            return args[0].copy_(drawn)
+        return drawn.double() if drawn.is_floating_point() else drawn
+
+
+def _narrowed(it):
+    if isinstance(it, torch.Tensor) and it.dtype == torch.float64:
+        return it.float()
+    return torch.float32 if it is torch.float64 else it
+
+
+def assert_as_accurate_as_pytorch(model, *inputs):
+    """In the outputs, gradients and buffers of one step, against float64.
+
+    Rounding may put a value on the other side of a ReLU's corner, which moves gradients by a
+    percent on either side. So the step is tried on several batches, and one of them has to do.
+    """
+    start, run = copy.deepcopy(model.state_dict()), compiled(model)
+    twin, wide = copy.deepcopy(model), copy.deepcopy(model).double()
+
+    def step(module, function, inputs):
+        module.load_state_dict(start)
+        module.zero_grad()
+        with torch.random.fork_rng(devices=()):
+            outputs = one_step(function, inputs)
+        return tree_leaves(outputs), [it.grad for it in module.parameters()], [*module.buffers()]
+
+    for _ in range(2):
+        step(model, run, inputs)
+    errors = []
+    for _ in range(_BATCHES):
+        inputs = [torch.randn_like(it) if it.is_floating_point() else it for it in inputs]
+        with _DrawsInFloat32():
+            exact = step(wide, wide, [x.double() if x.is_floating_point() else x for x in inputs])
+        sides = step(model, run, inputs), step(twin, twin, inputs)
+        assert list(map(layout, sides[0][0])) == list(map(layout, sides[1][0]))
+        errors.append([max(map(_worst, side, exact)) for side in sides])
+        ours, theirs = map(min, zip(*errors, strict=True))
+        print("errors: {:.1e}, and {:.1e} in PyTorch".format(*errors[-1]))
+        if ours <= min(10 * theirs + 1e-5, 1e-3):
+            return
+    raise AssertionError(errors)
+
+
+def _worst(found, exact):
+    """The largest distance over a tensor's length. One that should be zero has a least length."""
+    assert [it is None for it in found] == [it is None for it in exact]
+    pairs = [
+        (a.detach().double(), b.detach().double())
+        for a, b in zip(found, exact, strict=True)
+        if a is not None
+    ]
+    floor = 1e-3 * max((b.norm() for _, b in pairs), default=0) + 1e-30
+    errors = [(a - b).norm() / max(b.norm(), floor) for a, b in pairs]
+    return max((float(error.nan_to_num(math.inf)) for error in errors), default=0)
