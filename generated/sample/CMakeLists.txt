@@ -20,7 +20,7 @@ set_target_properties(sample PROPERTIES UNITY_BUILD OFF)
 
 # gcc keeps AVX vectors on a stack that Windows aligns to 16 bytes only.
 if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
-    target_compile_options(sample PRIVATE -Wa,-muse-unaligned-vector-move)
+    target_compile_options(sample PRIVATE -Wa,-muse-unaligned-vector-move -Wno-attributes)
 endif()
 
 find_package(OpenMP REQUIRED COMPONENTS C)

@@ -23,7 +23,7 @@ endif
 
 # gcc keeps AVX vectors on a stack that Windows aligns to 16 bytes only.
 ifneq ($(findstring w64-mingw,$(shell $(CC) -dumpmachine)),)
-COMPILE_C += -Wa,-muse-unaligned-vector-move
+COMPILE_C += -Wa,-muse-unaligned-vector-move -Wno-attributes
 endif
 
 HEADERS = \

@@ -20,7 +20,7 @@ layers = {
         output=(8, 64, 56, 56),
         channels_last=True,
         passes=[
-            _runtime.Built(0, "input", "float32", "dense, streaming", workspace=261248, threaded_workspace=16711808),
+            _runtime.Built(0, "input", "float32", "dense", workspace=309056, threaded_workspace=10481792),
         ],
     ),
 }

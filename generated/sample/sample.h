@@ -31,7 +31,7 @@ enum sample_status {
  *     1] * weight[q, m, c, k_0, k_1]
  * n is the sample, q the group, c and m channels in it. Beyond its edges the input is zero, and an index that is not
  *     whole has no term.
- * The kernel for avx2 is "dense, streaming": the result's channels fill vectors, and few tasks use each part of the weight, so they pack their own. */
+ * The kernel for avx2 is "dense": the result's channels fill vectors, and all tasks share one packed weight. */
 int sample_conv_grad_input_f32(const float *weight, const float *grad_output, float *grad_input,
     void *workspace, int threads);
 int sample_conv_add_grad_input_f32(const float *weight, const float *grad_output, float *grad_input,
@@ -47,8 +47,8 @@ const char *sample_status_text(int status);
 /* Declarations end. */
 
 /* The bytes of workspace that each function, and its `add` twin, needs. */
-#define SAMPLE_CONV_GRAD_INPUT_F32_WORKSPACE(threads) ((threads) == 1 ? (size_t)261248 \
-    : 128 + (size_t)261120 * (size_t)((threads) > 0 && (threads) < 64 ? (threads) : 64))
+#define SAMPLE_CONV_GRAD_INPUT_F32_WORKSPACE(threads) ((threads) == 1 ? (size_t)309056 \
+    : 147584 + (size_t)161472 * (size_t)((threads) > 0 && (threads) < 64 ? (threads) : 64))
 
 #ifdef __cplusplus
 }

@@ -211,6 +211,39 @@ def test_one_faint_sample_keeps_the_fast_path():
     assert not np.array_equal(conv.grad_weight(x, case.weight, g), direct)
 
 
+@pytest.mark.parametrize("batch, image", [(64, 56), (32, 28), (64, 14)])
+def test_a_gradient_behind_batch_normalisation_keeps_the_fast_path(batch, image):
+    """Global pooling gives each sample's gradient one sign, and normalisation makes them cancel."""
+    case = Case((batch, 32, image, image), (32, 32, 3, 3), padding=1)
+    x, _, _, g = case.arrays()
+    x, g = x.clip(0), (g + 0.5 * g[..., :1, :1]) * (g[::-1] > 0)
+    g -= g.mean((0, 2, 3), keepdims=True)
+    direct = convgen.Conv(padding=1, algorithm="direct").grad_weight(x, case.weight, g)
+    ((_, conv),) = guarded(case, "weight")
+    result = conv.grad_weight(x, case.weight, g)
+    assert 0 < np.abs(result - direct).max() <= 1e-5 * np.abs(direct).max()
+
+
+@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 600), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("batch, image", [(512, 16), (32, 16), (4, 16), (1, 48)])
+def test_equal_terms_beside_a_masked_fill(batch, image, seeds):
+    """The operands are constant in parts and all samples are alike, so they round the same way."""
+    case = Case((batch, 16, image, image), (16, 16, 3, 3), padding=1)
+    ((_, conv),) = guarded(case, "weight")
+    one = Reference(replace(case, input=(1, *case.input[1:])))
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        x, g = rng.uniform(1, 2, (2, 1, 16, 1, 1)) * np.ones((image, image))
+        if rng.random() < 0.5:
+            x = rng.standard_normal(x.shape)
+        rows, edge = rng.integers(1, image + 1), rng.integers(1, image - 2)
+        x[..., :rows, :edge], g[..., : rows + 1, : edge + 1] = 10 ** rng.uniform(0, 3), 0
+        x, g = x.astype("float32"), g.astype("float32")
+        exact = batch * one.grad_weight(x, g)
+        result = conv.grad_weight(x.repeat(batch, 0), case.weight, g.repeat(batch, 0))
+        assert np.abs(result - exact).max() <= 1e-5 * np.abs(exact).max(), seed
+
+
 def test_few_ordinary_values_among_large_ones():
     case, rng = Case((4, 64, 56, 56), (64, 64, 3, 3), padding=1), np.random.default_rng(0)
     x, _, _, g = case.arrays()

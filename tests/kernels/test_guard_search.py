@@ -4,6 +4,8 @@ Unlike the rough data of the other tests, these lie near its limits: large value
 size and share, beside ordinary ones of any sparsity, with the other operand masked over them.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from candidates import candidates
@@ -82,12 +84,16 @@ def search(name, seeds):
     direct = convgen.Conv(**case.options, algorithm="direct")
     algorithm = "fft" if min(case.weight[:2]) < 8 else "winograd"
     for grad in OPERANDS:
-        kernels = candidates(case, grad.replace("per_sample", "weight"))
-        layers = [conv for kernel, conv in kernels if algorithm in kernel]
         for seed in seeds:
             operands, large = draw(np.random.default_rng(seed), case, grad)
             expected = run_pass(direct, case, grad, *operands)
-            for conv in layers:
+            # Which kernels apply, and so their numbers, depends on the memory orders.
+            lasts = {
+                n: not a.flags.c_contiguous for n, a in zip(OPERANDS[grad], operands, strict=True)
+            }
+            ordered = replace(case, last=tuple(lasts.get(n, False) for n in range(3)))
+            kernels = candidates(ordered, grad.replace("per_sample", "weight"))
+            for conv in (conv for kernel, conv in kernels if algorithm in kernel):
                 result = run_pass(conv, case, grad, *operands)
                 check_promises(result, expected, case, grad, operands, large, (name, grad, seed))
                 upheld.append(not np.array_equal(result, expected))

@@ -7,8 +7,7 @@
  *         k_1 + 1] * weight[q, m, c, k_0, k_1]
  *     n is the sample, q the group, c and m channels in it. Beyond its edges the input is zero, and an index that is
  *         not whole has no term.
- *     Kernel: dense, streaming, because the result's channels fill vectors, and few tasks use each part of the weight,
- *         so they pack their own.
+ *     Kernel: dense, because the result's channels fill vectors, and all tasks share one packed weight.
  */
 #include "pass_call.h"
 
@@ -2519,18 +2518,18 @@ ROUTINE int run_plan(const constant_plan *plans, size_t count, const pass_call *
     return c.stopped ? CONV_STOPPED : CONV_OK;
 }
 
-static const schedule schedule_1 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 56,
-    1, 8}, .forced = 1, .streams = 1, .each = {.cost = 7440353.34450068, .fill = 0.8047921316964286, .scratch = 15568,
-    .shared = 16, .tile_widths = 4}, .cost = 119045693.51201089, .tasks = 16, .lines = 24608, .unfetched = 917504, .threads = 1,
-    .most_threads = 2381};
-static const dense_layout dense_layout_1 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 134400, .pieces = 1,
-    .piece_pitch = 134400}, {.count = 30, .step = 1, .pitch = 4480, .pieces = 1, .piece_pitch = 134400}, {.count = 56,
-    .step = 1, .pitch = 80, .pieces = 1, .piece_pitch = 4480, .whole = 1}}, .channel_pitch = 1, .positions = 1680,
-    .size = 134408, .together = 1, .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 25088, .pieces = 1,
-    .piece_pitch = 25088}, {.count = 28, .step = 1, .pitch = 896, .pieces = 1, .piece_pitch = 25088}, {.count = 56, .step = 1,
-    .pitch = 16, .pieces = 1, .piece_pitch = 896}}, .channel_pitch = 1, .positions = 1568, .size = 25096, .together = 1,
-    .padded = 1}, .panels = {.span = 64, .each = 4, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1,
-    .streams = 1, .tap_pitch = 1024, .panel_size = 9216, .rows_at = 9232, .runs_at = 15504, .size = 15568};
+static const schedule schedule_1 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28, 1, 8},
+    .forced = 1, .each = {.cost = 3714322.6837115646, .fill = 0.8467494419642857, .prepare = 105984.0, .scratch = 3200,
+    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 32, .lines = 24608, .unfetched = 917504,
+    .threads = 2, .most_threads = 2382};
+static const dense_layout dense_layout_1 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
+    .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
+    .pitch = 80, .pieces = 1, .piece_pitch = 2400}}, .channel_pitch = 1, .positions = 900, .size = 72008, .together = 1,
+    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 12544, .pieces = 1, .piece_pitch = 12544}, {.count = 28,
+    .step = 1, .pitch = 448, .pieces = 1, .piece_pitch = 12544}, {.count = 28, .step = 1, .pitch = 16, .pieces = 1,
+    .piece_pitch = 448}}, .channel_pitch = 1, .positions = 784, .size = 12552, .together = 1, .padded = 1},
+    .panels = {.span = 64, .each = 4, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1, .tap_pitch = 1024,
+    .panel_size = 9216, .runs_at = 3136, .size = 3200};
 static const pass pass_1 = {.layer = {.axes = {{.x_size = 8, .g_size = 8, .taps = 1, .stride = 1, .dilation = 1},
     {.x_size = 56, .g_size = 56, .taps = 3, .stride = 1, .dilation = 1, .pad_before = 1, .pad_after = 1}, {.x_size = 56,
     .g_size = 56, .taps = 3, .stride = 1, .dilation = 1, .pad_before = 1, .pad_after = 1}}, .x = {.size = {8, 56, 56},
@@ -2538,67 +2537,54 @@ static const pass pass_1 = {.layer = {.axes = {{.x_size = 8, .g_size = 8, .taps 
     .g = {.size = {8, 56, 56}, .stride = {200704, 3584, 64}, .channels = 64, .channel_stride = 1, .all_channels = 64,
     .positions = 25088, .last = 1}, .w_g_stride = 576, .w_x_stride = 1, .w_tap_stride = 64, .groups = 1, .taps = 9,
     .weights = 36864, .adjoint = 1}, .steps = 1};
-static const schedule schedule_2 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28,
-    1, 8}, .forced = 1, .streams = 1, .each = {.cost = 3760904.6837115646, .fill = 0.42337472098214285, .scratch = 12432,
-    .shared = 16, .tile_widths = 4}, .cost = 119045693.51201089, .tasks = 32, .lines = 24608, .unfetched = 917504, .threads = 2,
-    .most_threads = 2381};
-static const dense_layout dense_layout_2 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
-    .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
-    .pitch = 80, .pieces = 1, .piece_pitch = 2400}}, .channel_pitch = 1, .positions = 900, .size = 72008, .together = 1,
-    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 12544, .pieces = 1, .piece_pitch = 12544}, {.count = 28,
-    .step = 1, .pitch = 448, .pieces = 1, .piece_pitch = 12544}, {.count = 28, .step = 1, .pitch = 16, .pieces = 1,
-    .piece_pitch = 448}}, .channel_pitch = 1, .positions = 784, .size = 12552, .together = 1, .padded = 1},
-    .panels = {.span = 64, .each = 4, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1, .streams = 1,
-    .tap_pitch = 1024, .panel_size = 9216, .rows_at = 9232, .runs_at = 12368, .size = 12432};
-static const schedule schedule_3 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28,
-    1, 4}, .forced = 1, .streams = 1, .each = {.cost = 1903182.3418557823, .fill = 0.42337472098214285, .scratch = 12432,
-    .shared = 16, .tile_widths = 4}, .cost = 119045693.51201089, .tasks = 64, .lines = 24608, .unfetched = 917504, .threads = 4,
-    .most_threads = 2381};
-static const dense_layout dense_layout_3 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
-    .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
-    .pitch = 80, .pieces = 1, .piece_pitch = 2400}}, .channel_pitch = 1, .positions = 900, .size = 72008, .together = 1,
-    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 12544, .pieces = 1, .piece_pitch = 12544}, {.count = 28,
-    .step = 1, .pitch = 448, .pieces = 1, .piece_pitch = 12544}, {.count = 28, .step = 1, .pitch = 16, .pieces = 1,
-    .piece_pitch = 448}}, .channel_pitch = 1, .positions = 784, .size = 12552, .together = 1, .padded = 1},
-    .panels = {.span = 32, .each = 2, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1, .streams = 1,
-    .tap_pitch = 1024, .panel_size = 9216, .rows_at = 9232, .runs_at = 12368, .size = 12432};
-static const schedule schedule_4 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28,
-    1, 2}, .forced = 1, .streams = 1, .each = {.cost = 967517.1709278912, .fill = 0.42337472098214285, .scratch = 12432,
-    .shared = 16, .tile_widths = 4}, .cost = 119045693.51201089, .tasks = 128, .lines = 24608, .unfetched = 917504,
-    .threads = 16, .most_threads = 2381};
-static const dense_layout dense_layout_4 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
-    .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
-    .pitch = 80, .pieces = 1, .piece_pitch = 2400}}, .channel_pitch = 1, .positions = 900, .size = 72008, .together = 1,
-    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 12544, .pieces = 1, .piece_pitch = 12544}, {.count = 28,
-    .step = 1, .pitch = 448, .pieces = 1, .piece_pitch = 12544}, {.count = 28, .step = 1, .pitch = 16, .pieces = 1,
-    .piece_pitch = 448}}, .channel_pitch = 1, .positions = 784, .size = 12552, .together = 1, .padded = 1},
-    .panels = {.span = 16, .each = 1, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1, .streams = 1,
-    .tap_pitch = 1024, .panel_size = 9216, .rows_at = 9232, .runs_at = 12368, .size = 12432};
-static const schedule schedule_5 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 28,
-    1, 2}, .forced = 1, .streams = 1, .each = {.cost = 494347.0883292517, .fill = 0.22220284598214285, .scratch = 10864,
-    .shared = 16, .tile_widths = 4}, .cost = 119045693.51201089, .tasks = 256, .lines = 24608, .unfetched = 917504,
-    .threads = 64, .most_threads = 2381};
-static const dense_layout dense_layout_5 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 38400, .pieces = 1,
+static const schedule schedule_2 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 28, 1, 8},
+    .forced = 1, .each = {.cost = 1870046.3533170067, .fill = 0.4444056919642857, .prepare = 105984.0, .scratch = 1632,
+    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 64, .lines = 24608, .unfetched = 917504,
+    .threads = 4, .most_threads = 2382};
+static const dense_layout dense_layout_2 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 38400, .pieces = 1,
     .piece_pitch = 38400}, {.count = 16, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 38400}, {.count = 30, .step = 1,
     .pitch = 80, .pieces = 1, .piece_pitch = 2400}}, .channel_pitch = 1, .positions = 480, .size = 38408, .together = 1,
     .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 6272, .pieces = 1, .piece_pitch = 6272}, {.count = 14,
     .step = 1, .pitch = 448, .pieces = 1, .piece_pitch = 6272}, {.count = 28, .step = 1, .pitch = 16, .pieces = 1,
     .piece_pitch = 448}}, .channel_pitch = 1, .positions = 392, .size = 6280, .together = 1, .padded = 1},
-    .panels = {.span = 16, .each = 1, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1, .streams = 1,
-    .tap_pitch = 1024, .panel_size = 9216, .rows_at = 9232, .runs_at = 10800, .size = 10864};
-static const schedule schedule_6 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 56,
-    1, 8}, .forced = 1, .streams = 1, .each = {.cost = 7746127.34450068, .fill = 0.8047921316964286, .scratch = 40672,
-    .shared = 16, .tile_widths = 4}, .cost = 123938077.51201089, .tasks = 16, .lines = 24608, .unfetched = 917504, .threads = 1,
-    .most_threads = 2479};
-static const dense_layout dense_layout_6 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 134400, .pieces = 1,
-    .piece_pitch = 134400}, {.count = 30, .step = 1, .pitch = 4480, .pieces = 1, .piece_pitch = 134400}, {.count = 56,
-    .step = 1, .pitch = 80, .pieces = 1, .piece_pitch = 4480, .whole = 1}}, .channel_pitch = 1, .positions = 1680,
-    .size = 134408, .together = 1, .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 25088, .pieces = 1,
-    .piece_pitch = 25088}, {.count = 28, .step = 1, .pitch = 896, .pieces = 1, .piece_pitch = 25088}, {.count = 56, .step = 1,
-    .pitch = 16, .pieces = 1, .piece_pitch = 896}}, .channel_pitch = 1, .positions = 1568, .size = 25096, .together = 1,
-    .padded = 1}, .panels = {.span = 64, .each = 4, .count = 4, .width = 16}, .source_in_place = 1, .streams = 1,
-    .tap_pitch = 1024, .panel_size = 9216, .high_at = 25104, .weights_at = 25104, .rows_at = 34336, .runs_at = 40608,
-    .size = 40672};
+    .panels = {.span = 64, .each = 4, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1, .tap_pitch = 1024,
+    .panel_size = 9216, .runs_at = 1568, .size = 1632};
+static const schedule schedule_3 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 14, 1, 4},
+    .forced = 1, .each = {.cost = 479133.8426272109, .fill = 0.23346819196428573, .prepare = 105984.0, .scratch = 848,
+    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 256, .lines = 24608, .unfetched = 917504,
+    .threads = 16, .most_threads = 2382};
+static const dense_layout dense_layout_3 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 20480, .pieces = 1,
+    .piece_pitch = 20480}, {.count = 16, .step = 1, .pitch = 1280, .pieces = 1, .piece_pitch = 20480}, {.count = 16, .step = 1,
+    .pitch = 80, .pieces = 1, .piece_pitch = 1280}}, .channel_pitch = 1, .positions = 256, .size = 20488, .together = 1,
+    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 3136, .pieces = 1, .piece_pitch = 3136}, {.count = 14,
+    .step = 1, .pitch = 224, .pieces = 1, .piece_pitch = 3136}, {.count = 14, .step = 1, .pitch = 16, .pieces = 1,
+    .piece_pitch = 224}}, .channel_pitch = 1, .positions = 196, .size = 3144, .together = 1, .padded = 1},
+    .panels = {.span = 32, .each = 2, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1, .tap_pitch = 1024,
+    .panel_size = 9216, .runs_at = 784, .size = 848};
+static const schedule schedule_4 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 14, 1, 2},
+    .forced = 1, .each = {.cost = 244404.92131360545, .fill = 0.23346819196428573, .prepare = 105984.0, .scratch = 848,
+    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 512, .lines = 24608, .unfetched = 917504,
+    .threads = 64, .most_threads = 2382};
+static const dense_layout dense_layout_4 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 20480, .pieces = 1,
+    .piece_pitch = 20480}, {.count = 16, .step = 1, .pitch = 1280, .pieces = 1, .piece_pitch = 20480}, {.count = 16, .step = 1,
+    .pitch = 80, .pieces = 1, .piece_pitch = 1280}}, .channel_pitch = 1, .positions = 256, .size = 20488, .together = 1,
+    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 3136, .pieces = 1, .piece_pitch = 3136}, {.count = 14,
+    .step = 1, .pitch = 224, .pieces = 1, .piece_pitch = 3136}, {.count = 14, .step = 1, .pitch = 16, .pieces = 1,
+    .piece_pitch = 224}}, .channel_pitch = 1, .positions = 196, .size = 3144, .together = 1, .padded = 1},
+    .panels = {.span = 16, .each = 1, .count = 4, .width = 16}, .source_in_place = 1, .result_in_place = 1, .tap_pitch = 1024,
+    .panel_size = 9216, .runs_at = 784, .size = 848};
+static const schedule schedule_5 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28, 1, 8},
+    .forced = 1, .each = {.cost = 3830790.6837115646, .fill = 0.8467494419642857, .prepare = 105984.0, .scratch = 15760,
+    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 32, .lines = 24608, .unfetched = 917504,
+    .threads = 2, .most_threads = 2456};
+static const dense_layout dense_layout_5 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
+    .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
+    .pitch = 80, .pieces = 1, .piece_pitch = 2400}}, .channel_pitch = 1, .positions = 900, .size = 72008, .together = 1,
+    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 12544, .pieces = 1, .piece_pitch = 12544}, {.count = 28,
+    .step = 1, .pitch = 448, .pieces = 1, .piece_pitch = 12544}, {.count = 28, .step = 1, .pitch = 16, .pieces = 1,
+    .piece_pitch = 448}}, .channel_pitch = 1, .positions = 784, .size = 12552, .together = 1, .padded = 1},
+    .panels = {.span = 64, .each = 4, .count = 4, .width = 16}, .source_in_place = 1, .tap_pitch = 1024, .panel_size = 9216,
+    .high_at = 12560, .weights_at = 12560, .rows_at = 12560, .runs_at = 15696, .size = 15760};
 static const pass pass_2 = {.layer = {.axes = {{.x_size = 8, .g_size = 8, .taps = 1, .stride = 1, .dilation = 1},
     {.x_size = 56, .g_size = 56, .taps = 3, .stride = 1, .dilation = 1, .pad_before = 1, .pad_after = 1}, {.x_size = 56,
     .g_size = 56, .taps = 3, .stride = 1, .dilation = 1, .pad_before = 1, .pad_after = 1}}, .x = {.size = {8, 56, 56},
@@ -2606,76 +2592,60 @@ static const pass pass_2 = {.layer = {.axes = {{.x_size = 8, .g_size = 8, .taps 
     .g = {.size = {8, 56, 56}, .stride = {200704, 3584, 64}, .channels = 64, .channel_stride = 1, .all_channels = 64,
     .positions = 25088, .last = 1}, .w_g_stride = 576, .w_x_stride = 1, .w_tap_stride = 64, .groups = 1, .taps = 9,
     .weights = 36864, .adjoint = 1, .accumulate = 1}, .adds = 1, .steps = 1};
-static const schedule schedule_7 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 56,
-    1, 4}, .forced = 1, .streams = 1, .each = {.cost = 3888692.67225034, .fill = 0.8047921316964286, .scratch = 40672,
-    .shared = 16, .tile_widths = 4}, .cost = 123938077.51201089, .tasks = 32, .lines = 24608, .unfetched = 917504, .threads = 2,
-    .most_threads = 2479};
-static const dense_layout dense_layout_7 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 134400, .pieces = 1,
-    .piece_pitch = 134400}, {.count = 30, .step = 1, .pitch = 4480, .pieces = 1, .piece_pitch = 134400}, {.count = 56,
-    .step = 1, .pitch = 80, .pieces = 1, .piece_pitch = 4480, .whole = 1}}, .channel_pitch = 1, .positions = 1680,
-    .size = 134408, .together = 1, .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 25088, .pieces = 1,
-    .piece_pitch = 25088}, {.count = 28, .step = 1, .pitch = 896, .pieces = 1, .piece_pitch = 25088}, {.count = 56, .step = 1,
-    .pitch = 16, .pieces = 1, .piece_pitch = 896}}, .channel_pitch = 1, .positions = 1568, .size = 25096, .together = 1,
-    .padded = 1}, .panels = {.span = 32, .each = 2, .count = 4, .width = 16}, .source_in_place = 1, .streams = 1,
-    .tap_pitch = 1024, .panel_size = 9216, .high_at = 25104, .weights_at = 25104, .rows_at = 34336, .runs_at = 40608,
-    .size = 40672};
-static const schedule schedule_8 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 56,
-    1, 2}, .forced = 1, .streams = 1, .each = {.cost = 1959975.33612517, .fill = 0.8047921316964286, .scratch = 40672,
-    .shared = 16, .tile_widths = 4}, .cost = 123938077.51201089, .tasks = 64, .lines = 24608, .unfetched = 917504, .threads = 4,
-    .most_threads = 2479};
-static const dense_layout dense_layout_8 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 134400, .pieces = 1,
-    .piece_pitch = 134400}, {.count = 30, .step = 1, .pitch = 4480, .pieces = 1, .piece_pitch = 134400}, {.count = 56,
-    .step = 1, .pitch = 80, .pieces = 1, .piece_pitch = 4480, .whole = 1}}, .channel_pitch = 1, .positions = 1680,
-    .size = 134408, .together = 1, .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 25088, .pieces = 1,
-    .piece_pitch = 25088}, {.count = 28, .step = 1, .pitch = 896, .pieces = 1, .piece_pitch = 25088}, {.count = 56, .step = 1,
-    .pitch = 16, .pieces = 1, .piece_pitch = 896}}, .channel_pitch = 1, .positions = 1568, .size = 25096, .together = 1,
-    .padded = 1}, .panels = {.span = 16, .each = 1, .count = 4, .width = 16}, .source_in_place = 1, .streams = 1,
-    .tap_pitch = 1024, .panel_size = 9216, .high_at = 25104, .weights_at = 25104, .rows_at = 34336, .runs_at = 40608,
-    .size = 40672};
-static const schedule schedule_9 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 56,
-    1, 2}, .forced = 1, .streams = 1, .each = {.cost = 991718.4223605442, .fill = 0.42197963169642855, .scratch = 24992,
-    .shared = 16, .tile_widths = 4}, .cost = 123938077.51201089, .tasks = 128, .lines = 24608, .unfetched = 917504,
-    .threads = 16, .most_threads = 2479};
-static const dense_layout dense_layout_9 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 71680, .pieces = 1,
-    .piece_pitch = 71680}, {.count = 16, .step = 1, .pitch = 4480, .pieces = 1, .piece_pitch = 71680}, {.count = 56, .step = 1,
-    .pitch = 80, .pieces = 1, .piece_pitch = 4480, .whole = 1}}, .channel_pitch = 1, .positions = 896, .size = 71688,
-    .together = 1, .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 12544, .pieces = 1, .piece_pitch = 12544},
-    {.count = 14, .step = 1, .pitch = 896, .pieces = 1, .piece_pitch = 12544}, {.count = 56, .step = 1, .pitch = 16,
-    .pieces = 1, .piece_pitch = 896}}, .channel_pitch = 1, .positions = 784, .size = 12552, .together = 1, .padded = 1},
-    .panels = {.span = 16, .each = 1, .count = 4, .width = 16}, .source_in_place = 1, .streams = 1, .tap_pitch = 1024,
-    .panel_size = 9216, .high_at = 12560, .weights_at = 12560, .rows_at = 21792, .runs_at = 24928, .size = 24992};
-static const schedule schedule_10 = {.kernel = 1, .dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 28,
-    1, 2}, .forced = 1, .streams = 1, .each = {.cost = 506703.0883292517, .fill = 0.22220284598214285, .scratch = 17152,
-    .shared = 16, .tile_widths = 4}, .cost = 123938077.51201089, .tasks = 256, .lines = 24608, .unfetched = 917504,
-    .threads = 64, .most_threads = 2479};
-static const dense_layout dense_layout_10 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 38400, .pieces = 1,
+static const schedule schedule_6 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28, 1, 4},
+    .forced = 1, .each = {.cost = 1926960.3418557823, .fill = 0.8467494419642857, .prepare = 105984.0, .scratch = 15760,
+    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 64, .lines = 24608, .unfetched = 917504,
+    .threads = 4, .most_threads = 2456};
+static const dense_layout dense_layout_6 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
+    .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
+    .pitch = 80, .pieces = 1, .piece_pitch = 2400}}, .channel_pitch = 1, .positions = 900, .size = 72008, .together = 1,
+    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 12544, .pieces = 1, .piece_pitch = 12544}, {.count = 28,
+    .step = 1, .pitch = 448, .pieces = 1, .piece_pitch = 12544}, {.count = 28, .step = 1, .pitch = 16, .pieces = 1,
+    .piece_pitch = 448}}, .channel_pitch = 1, .positions = 784, .size = 12552, .together = 1, .padded = 1},
+    .panels = {.span = 32, .each = 2, .count = 4, .width = 16}, .source_in_place = 1, .tap_pitch = 1024, .panel_size = 9216,
+    .high_at = 12560, .weights_at = 12560, .rows_at = 12560, .runs_at = 15696, .size = 15760};
+static const schedule schedule_7 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 28, 1, 2},
+    .forced = 1, .each = {.cost = 492227.0883292517, .fill = 0.4444056919642857, .prepare = 105984.0, .scratch = 7920,
+    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 256, .lines = 24608, .unfetched = 917504,
+    .threads = 16, .most_threads = 2456};
+static const dense_layout dense_layout_7 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 38400, .pieces = 1,
     .piece_pitch = 38400}, {.count = 16, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 38400}, {.count = 30, .step = 1,
     .pitch = 80, .pieces = 1, .piece_pitch = 2400}}, .channel_pitch = 1, .positions = 480, .size = 38408, .together = 1,
     .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 6272, .pieces = 1, .piece_pitch = 6272}, {.count = 14,
     .step = 1, .pitch = 448, .pieces = 1, .piece_pitch = 6272}, {.count = 28, .step = 1, .pitch = 16, .pieces = 1,
     .piece_pitch = 448}}, .channel_pitch = 1, .positions = 392, .size = 6280, .together = 1, .padded = 1},
-    .panels = {.span = 16, .each = 1, .count = 4, .width = 16}, .source_in_place = 1, .streams = 1, .tap_pitch = 1024,
-    .panel_size = 9216, .high_at = 6288, .weights_at = 6288, .rows_at = 15520, .runs_at = 17088, .size = 17152};
+    .panels = {.span = 16, .each = 1, .count = 4, .width = 16}, .source_in_place = 1, .tap_pitch = 1024, .panel_size = 9216,
+    .high_at = 6288, .weights_at = 6288, .rows_at = 6288, .runs_at = 7856, .size = 7920};
+static const schedule schedule_8 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 14, 1, 2},
+    .forced = 1, .each = {.cost = 250274.92131360545, .fill = 0.23346819196428573, .prepare = 105984.0, .scratch = 4000,
+    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 512, .lines = 24608, .unfetched = 917504,
+    .threads = 64, .most_threads = 2456};
+static const dense_layout dense_layout_8 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 20480, .pieces = 1,
+    .piece_pitch = 20480}, {.count = 16, .step = 1, .pitch = 1280, .pieces = 1, .piece_pitch = 20480}, {.count = 16, .step = 1,
+    .pitch = 80, .pieces = 1, .piece_pitch = 1280}}, .channel_pitch = 1, .positions = 256, .size = 20488, .together = 1,
+    .padded = 1}, .result = {.axes = {{.count = 1, .step = 1, .pitch = 3136, .pieces = 1, .piece_pitch = 3136}, {.count = 14,
+    .step = 1, .pitch = 224, .pieces = 1, .piece_pitch = 3136}, {.count = 14, .step = 1, .pitch = 16, .pieces = 1,
+    .piece_pitch = 224}}, .channel_pitch = 1, .positions = 196, .size = 3144, .together = 1, .padded = 1},
+    .panels = {.span = 16, .each = 1, .count = 4, .width = 16}, .source_in_place = 1, .tap_pitch = 1024, .panel_size = 9216,
+    .high_at = 3152, .weights_at = 3152, .rows_at = 3152, .runs_at = 3936, .size = 4000};
 
 int sample_conv_grad_input_f32_pass_avx2(const pass_call *call)
 {
     static const constant_plan adding_plans[] = {
-        {1, &pass_2, {{&schedule_6, &dense_layout_6, &dense_streaming_executor}}},
-        {2, &pass_2, {{&schedule_7, &dense_layout_7, &dense_streaming_executor}}},
-        {4, &pass_2, {{&schedule_8, &dense_layout_8, &dense_streaming_executor}}},
-        {16, &pass_2, {{&schedule_9, &dense_layout_9, &dense_streaming_executor}}},
-        {64, &pass_2, {{&schedule_10, &dense_layout_10, &dense_streaming_executor}}},
+        {2, &pass_2, {{&schedule_5, &dense_layout_5, &dense_executor}}},
+        {4, &pass_2, {{&schedule_6, &dense_layout_6, &dense_executor}}},
+        {16, &pass_2, {{&schedule_7, &dense_layout_7, &dense_executor}}},
+        {64, &pass_2, {{&schedule_8, &dense_layout_8, &dense_executor}}},
     };
     if (call->accumulate)
-        return run_plan(adding_plans, 5, call);
+        return run_plan(adding_plans, 4, call);
     static const constant_plan plans[] = {
-        {1, &pass_1, {{&schedule_1, &dense_layout_1, &dense_streaming_executor}}},
-        {2, &pass_1, {{&schedule_2, &dense_layout_2, &dense_streaming_executor}}},
-        {4, &pass_1, {{&schedule_3, &dense_layout_3, &dense_streaming_executor}}},
-        {16, &pass_1, {{&schedule_4, &dense_layout_4, &dense_streaming_executor}}},
-        {64, &pass_1, {{&schedule_5, &dense_layout_5, &dense_streaming_executor}}},
+        {2, &pass_1, {{&schedule_1, &dense_layout_1, &dense_executor}}},
+        {4, &pass_1, {{&schedule_2, &dense_layout_2, &dense_executor}}},
+        {16, &pass_1, {{&schedule_3, &dense_layout_3, &dense_executor}}},
+        {64, &pass_1, {{&schedule_4, &dense_layout_4, &dense_executor}}},
     };
-    return run_plan(plans, 5, call);
+    return run_plan(plans, 4, call);
 }
 
 #ifdef __clang__
