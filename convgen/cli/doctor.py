@@ -12,7 +12,7 @@ from importlib import metadata
 import typer
 
 from convgen.cli.cache import summary
-from convgen.compiler.toolchain import cache_folder, cc, host
+from convgen.compiler.toolchain import cache_folder, host
 from convgen.compiler.toolchain.tools import ToolchainError
 
 _COLOURS = {"ok": "green", "optional": None, "warning": "yellow", "error": "red"}
@@ -51,6 +51,8 @@ def _run(check: Callable[[], _Finding]) -> _Finding:
 
 
 def _compiler() -> _Finding:
+    from convgen.compiler.toolchain import cc
+
     command = cc.find()
     if not cc.works(command):
         return _Finding(f"{shlex.join(command)} cannot build C. {cc.INSTALL_COMPILER}", "error")
@@ -58,6 +60,8 @@ def _compiler() -> _Finding:
 
 
 def _openmp() -> _Finding:
+    from convgen.compiler.toolchain import cc
+
     if _run(_compiler).state != "ok":
         return _Finding("unknown until there is a compiler", "warning")
     if not cc.has_openmp(cc.find()):
