@@ -148,25 +148,6 @@ def inverse(access: Access, size: int) -> Access | None:
     return Access.of((count, place) for (count, _), place in dimensions)
 
 
-def partition(parts: Sequence[Access], size: int) -> bool:
-    """Whether `parts` are runs that, side by side in each row, meet each of `size` elements once.
-
-    >>> partition([Access(((3, 4), (1, 1))), Access(((3, 4), (3, 1)), offset=1)], 12)
-    True
-    """
-    rows = {part.factors[0] if len(part.factors) == 2 else None for part in parts}
-    if len(rows) > 1 or any(len(part.factors) > 2 for part in parts):
-        return False
-    count, pitch = rows.pop() or (1, size)
-    end = 0
-    for part in sorted(parts, key=lambda part: part.offset):
-        length, stride = part.factors[-1] if part.factors else (1, 1)
-        if (part.offset, stride) != (end, 1):
-            return False
-        end += length
-    return end == pitch and count * pitch == size
-
-
 #: For each axis of an array, the factors of its index.
 Axes = tuple[tuple[Factor, ...], ...]
 

@@ -24,7 +24,6 @@ from convgen.network.ir.operations import (
     Operation,
     Window,
     renamed,
-    writers,
 )
 from convgen.network.ir.tensors import FLOATS, DType, Tensor, Use, setting
 
@@ -53,22 +52,7 @@ def derive(graph: Graph) -> list[Operation]:
                 tape.deliver(source, graph.gradients[source])
     for source, target in graph.gradients.items():
         tape.deliver(source, target)
-    return _without_needless_zeros(tape.operations)
-
-
-def _without_needless_zeros(operations: list[Operation]) -> list[Operation]:
-    """The gradients of slices that share a tensor out among them are stored, not added to zeros."""
-    changed: dict[Operation, Operation | None] = {}
-    for tensor, (start, *rest) in writers(operations).items():
-        parts = [it for it in rest if isinstance(it, MapReduce) and it.kind == "add"]
-        is_cleared = isinstance(start, MapReduce) and start.formula == 0
-        if (
-            is_cleared
-            and parts
-            and access.partition([it.results[0].access for it in parts], tensor.size)
-        ):
-            changed |= {start: None} | {part: replace(part, kind="store") for part in parts}
-    return [new for operation in operations if (new := changed.get(operation, operation))]
+    return tape.operations
 
 
 class _Tape:
