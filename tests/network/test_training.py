@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -74,6 +75,7 @@ def test_the_report(module):
     for word in ("0.0.weight", "Weight gradient", "Fused", "Arena", "Code", "import Network"):
         assert word in text
     assert "Warning" not in text
+    assert not re.search(r"(?m)weight .* -$", text)  # each layer has a weight gradient's kernel
 
 
 @pytest.mark.parametrize(
@@ -192,6 +194,7 @@ def test_a_save_that_fails_keeps_the_old_file(module, tmp_path):
     Network().save(path := tmp_path / "net.state")
     before = path.read_bytes()
     script = f"""
+import re
 import resource, sys
 sys.path.insert(0, {str(folder.parent)!r})
 from {folder.name} import Network

@@ -53,8 +53,8 @@ def _layers(made: Compiled) -> Iterator[str]:
     steps = [step for part in _first(made).values() for step in part]
     names = {weight.tensor: shown(weight.name)[1:-1] for weight in made.network.state.weights}
     rows: dict[str, list[str]] = {}
-    gradients = made.network.state.gradients
-    names |= {gradients[tensor]: name for tensor, name in names.items() if tensor in gradients}
+    for graph in made.network.graphs.values():
+        names |= {to: names[of] for of, to in graph.gradients.items() if of in names}
     names |= {s.writes[0]: names.get(s.reads[0], "") for s in steps if isinstance(s, Pack)}
     for product, planned in _products(steps):
         if name := names.get(product.arrays["w"]):
