@@ -129,6 +129,9 @@ COMPOSITIONS = {
     "softmax by hand": lambda a: (a + 60).exp() / (a + 60).exp().sum(1, keepdim=True),
     "layer norm": lambda a: functional.layer_norm(a, [6]),
     "logsigmoid": functional.logsigmoid,
+    "binary cross-entropy": lambda a: functional.binary_cross_entropy_with_logits(
+        a, torch.full_like(a, 0.25), reduction="none"
+    ),
     "softplus": lambda a: functional.softplus(a, 2),
     "silu": functional.silu,
     "gelu": functional.gelu,

@@ -1,8 +1,9 @@
 """Recognising what a model spells out in several operators, where one formula is safer or faster.
 
-An exporter writes `logsigmoid` as a logarithm of a sigmoid, which is infinite from -104 on. It
-writes `std` and norms as roots of sums, whose slope at zero is infinite where PyTorch's is zero.
-And SiLU or GELU in pieces would store each piece for the backward pass.
+An exporter writes `logsigmoid` as a logarithm of a sigmoid, which is infinite from -104 on, and
+binary cross-entropy with `log(1 - sigmoid(x))`, which is so from 17 on. It writes `std` and norms
+as roots of sums, whose slope at zero is infinite where PyTorch's is zero. And SiLU or GELU in
+pieces would store each piece for the backward pass.
 """
 
 from __future__ import annotations
@@ -45,6 +46,7 @@ _CUBIC = sympy.sqrt(2 / sympy.pi) * (x + 0.044715 * x**3)
 _KNOWN = {
     x * Logistic(x): x * Logistic(x),
     sympy.log(Logistic(x)): OPERATORS["LogSigmoid"],
+    sympy.log(1 - Logistic(x)): OPERATORS["LogSigmoid"].subs(x, -x),
     x * (1 + sympy.erf(x / sympy.sqrt(2))) / 2: OPERATORS["Gelu"],
     x * (1 + sympy.tanh(_CUBIC)) / 2: TANH_GELU,
 }
