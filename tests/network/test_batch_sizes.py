@@ -15,6 +15,10 @@ FREE = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
 def test_mixing_samples_fixes_the_batch(tmp_path):
     for function, least in [
         (lambda x: x.reshape(x.shape[0], -1) - x.mean(0), 1),
+        (lambda x: functional.mse_loss(x, x.tanh()), 1),
+        (lambda x: torch.where(x > 0, x, torch.full_like(x, 2)).max(torch.ones_like(x)), 1),
+        (lambda x: x + torch.ones_like(x).cumsum(0), 4),
+        (lambda x: x * torch.ones_like(x).sum(0), 4),
         (lambda x: x / x.shape[0], 4),
         (lambda x: x * (x.long() + x.shape[0]), 4),
         (lambda x: x + x[:1], 4),

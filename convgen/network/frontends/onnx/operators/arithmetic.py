@@ -25,8 +25,8 @@ def _elementwise(call: Call, formula: sympy.Expr | None = None) -> Value:
     formula = OPERATORS[call.node.operator] if formula is None else formula
     exact = call.node.operator not in _ORDERING
     operands: dict[str, Operand] = {
-        name: call.value(_INPUTS.index(name), exact=exact) if name in _INPUTS else float(call[name])
-        for name in names_in(formula)
+        it: call.operand(_INPUTS.index(it), exact=exact) if it in _INPUTS else float(call[it])
+        for it in names_in(formula)
     }
     return call.builder.apply(formula, derivable=True, dtype=None, **operands)
 
@@ -65,7 +65,7 @@ def _pow(call: Call) -> Value:
 def _variadic(call: Call) -> Value:
     operator = call.node.operator
     formula = OPERATORS.get(operator, x + y)
-    terms = [call.value(slot, exact=False) for slot in range(len(call.inputs))]
+    terms = [call.operand(slot, exact=False) for slot in range(len(call.inputs))]
     total = reduce(lambda left, right: call.builder.apply(formula, x=left, y=right), terms)
     return call.builder.apply(x / y, x=total, y=len(call.inputs)) if operator == "Mean" else total
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from convgen.network.frontends.onnx.constants import Array
@@ -80,6 +81,17 @@ class Call:
             integers.require_exact(given)
         self.builder.mixes_samples |= self.node.input(slot) in self.within.doubled
         return self.builder.value(given)
+
+    def operand(self, slot: int, *, exact: bool = True) -> Value:
+        """An input that broadcasts. The result of `zeros_like` is one number, at any batch."""
+        if (doubled := self.within.doubled.get(self.node.input(slot))) is not None:
+            given = np.asarray(self.inputs[slot])
+            shapes = (it.shape for it in self.inputs if isinstance(it, Value))
+            if given.shape in shapes and len(np.union1d(given, doubled)) == 1:
+                if exact:
+                    integers.require_exact(given)
+                return self.builder.value(float(given.flat[0]))
+        return self.value(slot, exact=exact)
 
     def values(self) -> list[Value]:
         return [self.value(slot) for slot in range(len(self.inputs))]
