@@ -14,6 +14,7 @@ from onnx.helper import make_node
 from small_networks import Lambda, normed
 from torch import nn
 from torch.nn import functional
+from torch.nn.functional import conv1d
 from torch.nn.utils import prune
 from torch.nn.utils.parametrizations import weight_norm
 
@@ -76,9 +77,17 @@ def test_the_layers_own_tensors_train(opset, tmp_path):
         Lambda(lambda x, f: f(f(x).clamp(-2, 2) * 1.5 + torch.arange(6.0)), shared),
         nn.LayerNorm(6, elementwise_affine=False),
         nn.Dropout(0.1),
+        After(
+            lambda s, h: s.w @ conv1d(h, s.k, None, 1, 1) + s.b,
+            w=MATRIX[:4, :4],
+            k=KERNEL,
+            b=VECTOR,
+        ),
         nn.Linear(6, 1),
         weight_norm(nn.Conv1d(4, 1, 1)),
     )
+    if opset >= 12:
+        network.insert(0, After(lambda s, h: torch.einsum("ncl,ml->ncm", h, s.w), w=-MATRIX))
     path = export(network, [X], tmp_path / "net.onnx", opset_version=opset)
     assert trained(path) == parameters(network)
 
@@ -89,7 +98,7 @@ def pruned():
     return network
 
 
-VECTOR, MATRIX = torch.rand(4, 1), torch.rand(6, 6)
+VECTOR, MATRIX, KERNEL = torch.rand(4, 1), torch.rand(6, 6), torch.rand(4, 4, 3)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +118,10 @@ VECTOR, MATRIX = torch.rand(4, 1), torch.rand(6, 6)
         (After(lambda s, h: h @ (s.a @ s.b), a=MATRIX, b=MATRIX + 1), {"a", "b"}),
         (After(lambda s, h: s.levels[h.argmax(1)] * h[:, 0], {"levels": MATRIX[0]}), {"levels"}),
         (After(lambda s, h: h @ (s.v / s.v.norm() * s.m), {"m": MATRIX}, v=-MATRIX), {"v", "m"}),
+        (After(lambda s, h: h @ s.w + s.rows, {"rows": VECTOR}, w=MATRIX[:, :4]), {"rows"}),
+        (After(lambda s, h: conv1d(h, s.w) + s.late, {"late": VECTOR.T}, w=KERNEL), {"late"}),
+        (After(lambda s, h: torch.addmm(s.near, h[0].T, h[1]), {"near": MATRIX}), {"near"}),
+        (After(lambda s, h: torch.einsum("ncl,cl->ncl", h, s.k), {"k": MATRIX[:4]}), {"k"}),
         (pruned(), {"weight_orig", "weight_mask"}),
     ],
     ids=lambda given: "-".join(sorted(given)) if isinstance(given, set) else "",
@@ -120,6 +133,14 @@ def test_any_other_named_tensor_is_in_doubt(network, doubtful, tmp_path):
     own = parameters(network) - doubtful
     assert list(offered(path)) == [own | doubtful, own]
     assert trained(path, freeze=list(doubtful)) == own
+
+
+def test_a_node_that_is_refused_hides_no_layer_and_no_doubt(tmp_path):
+    network = After(lambda s, h: (s.gate * h).prod(1), gate=torch.tensor(0.5))
+    text = refusal(export(network, [X], tmp_path / "net.onnx"))
+    assert "ReduceProd" in text
+    assert "'gate'" in text
+    assert "No layer" not in text
 
 
 def test_settings_and_what_no_gradient_reaches_are_not_in_doubt(tmp_path):
@@ -239,13 +260,17 @@ def test_the_default_exporter_tells_parameters_from_buffers(tmp_path):
         return path
 
     def formula(s, h):
-        return functional.conv1d(functional.group_norm(h, 2), s.blur) * s.gate * s.mask + h.expm1()
+        return conv1d(functional.group_norm(h, 2), s.blur) * s.gate * s.mask + h.expm1()
 
     buffers = {"mask": VECTOR, "blur": torch.rand(4, 4, 1)}
     network = After(formula, buffers, gate=torch.tensor(0.5))
     assert trained(exported(network)) == parameters(network)
     for network, words in [
         (nn.Sequential(nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4)), "'1.weight', '1.bias'"),
+        (
+            nn.Sequential(nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4, affine=False)),
+            "statistics",
+        ),
         (nn.Sequential(nn.LayerNorm(6), nn.LayerNorm(6)), "tied"),
         (weight_norm(nn.Conv1d(4, 4, 1)), "Folded"),
         (After(lambda s, h: h * s.gate, gate=torch.tensor(1.0)), "'gate'"),

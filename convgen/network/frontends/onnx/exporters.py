@@ -111,6 +111,13 @@ def lost_parameters(model: Model, metadata: Metadata) -> list[str]:
     return [name for name in metadata.parameters if name not in kept]
 
 
+def lost_norms(model: Model, metadata: Metadata) -> list[str]:
+    """The batch normalisations that the model had, and whose running means the file lacks."""
+    counters = (name.rpartition(".") for name in metadata.kinds)
+    layers = (layer for layer, _, last in counters if last == "num_batches_tracked")
+    return [layer for layer in layers if f"{layer}.running_mean".lstrip(".") not in model.stored]
+
+
 def tied(flow: Flow, metadata: Metadata, names: Collection[str]) -> list[str]:
     """Those of `names` that may stand for several tensors which merely had equal values.
 

@@ -25,7 +25,8 @@ _ONLY_FOLDED = frozenset({"If", "ConstantOfShape", "Range", "ScatterND", "Reduce
 
 _FLAT = frozenset(
     {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf", "Bernoulli"}
-    | {"Floor", "Ceil", "Round", "Sign", "ArgMax", "ArgMin", "OneHot", *_ONLY_FOLDED}
+    | {"Floor", "Ceil", "Round", "Sign", "ArgMax", "ArgMin", "OneHot"}
+    | _ONLY_FOLDED - {"ScatterND", "ReduceProd"}
 )
 
 _WITH_GRADIENT = {

@@ -12,7 +12,6 @@ from convgen.network.frontends.onnx.model import Node
 _SLOTS = {
     "Conv": (1, 2),
     "ConvTranspose": (1, 2),
-    "Gemm": (2,),
     "PRelu": (1,),
     "BatchNormalization": (1, 2),
     "InstanceNormalization": (1, 2),
@@ -53,6 +52,8 @@ def _own_operands(flow: Flow, node: Node) -> Iterator[str]:
     yield from map(node.input, _SLOTS.get(node.operator, ()))
     if node.operator in _PRODUCTS:
         yield from _matrices(flow, node)
+        if node.operator == "Gemm" and not flow.data.issuperset(node.inputs[:2]):
+            yield node.input(2)  # to a product of two activations it may add a mask
     elif node.operator == "Gather":
         # A table of another name is as often a fixed one: of positions, or of noise levels.
         table = flow.behind(node.input(0))
@@ -68,7 +69,7 @@ def _own_operands(flow: Flow, node: Node) -> Iterator[str]:
 def _matrices(flow: Flow, product: Node) -> Iterator[str]:
     """The factors that are weights. A vector that was made into a matrix is none."""
     factors = product.inputs[: None if product.operator == "Einsum" else 2]
-    for factor in factors:
+    for factor in _contracted(product) if product.operator == "Einsum" else factors:
         source = flow.behind(factor)
         array = flow.model.stored.get(source)
         if array is not None and array.ndim < 2 and source != factor:
@@ -77,23 +78,33 @@ def _matrices(flow: Flow, product: Node) -> Iterator[str]:
             yield factor
 
 
+def _contracted(einsum: Node) -> list[str]:
+    """The factors with an axis that is summed over. The others only scale, as a mask does."""
+    given, arrow, result = str(einsum.attributes.get("equation", "")).partition("->")
+    summed = {it for it in given if (it not in result if arrow else given.count(it) > 1)}
+    terms = zip(einsum.inputs, given.split(","), strict=False)
+    return [name for name, term in terms if any(map(str.isalpha, summed.intersection(term)))]
+
+
 def _is_bias(flow: Flow, result: str, operand: str) -> bool:
-    """Whether `operand` is a vector as wide as the layer without a bias that made `result`."""
+    """Whether `operand` is a vector along the channels of a layer that has no other bias."""
     stored, source = flow.model.stored, flow.behind(operand)
     layer = flow.makers.get(flow.behind(result, VIEWS - {"Slice", "Split", "Gather"}))
     if source not in stored or layer is None or stored[source].size not in stored[source].shape:
         return False
     if layer.operator in ("Conv", "ConvTranspose") and not layer.input(2):
-        if stored[source].ndim == 1 and source == operand and result in layer.outputs:
-            return False  # it lies along the positions
         axis, groups = (0, 1) if layer.operator == "Conv" else (1, layer.attributes["group"])
         weights = _weights(flow, layer.inputs[1:2])
         widths = [size * groups for name in weights for size in stored[name].shape[axis : axis + 1]]
+        later_axes = max((stored[name].ndim - 2 for name in weights), default=0)
     elif layer.operator in _PRODUCTS and (layer.operator == "Einsum" or not layer.input(2)):
         widths = [size for name in _weights(flow, layer.inputs) for size in stored[name].shape]
+        later_axes = int(layer.input(1) in flow.data)
     else:
         return False
-    return stored[source].size in widths
+    size, last = stored[source].size, stored[source].shape[-1 - later_axes :]
+    shows_axis = source == operand and result in layer.outputs and layer.operator != "Einsum"
+    return size in widths and (size == 1 or not shows_axis or last == (size, *[1] * later_axes))
 
 
 def _weights(flow: Flow, operands: Collection[str]) -> set[str]:

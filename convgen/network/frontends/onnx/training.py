@@ -139,6 +139,9 @@ class _Facts:
         if lost := exporters.lost_parameters(weights.model, weights.metadata):
             why = "Parameters of the model that the export folded, tied or found unused"
             yield _Doubt(why, list(map(shown, lost)), ())
+        if lost := exporters.lost_norms(weights.model, weights.metadata):
+            why = "Batch normalisations whose running statistics the export folded or tied"
+            yield _Doubt(why, list(map(shown, lost)), ())
         resting = {
             norm.label: flow.statistics_of(norm)
             for norm in flow.norms
