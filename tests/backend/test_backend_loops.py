@@ -17,6 +17,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import convgen.torch
+from convgen.runtime import workspace
+from convgen.torch._backend import arenas
 
 
 @pytest.fixture
@@ -103,6 +105,17 @@ def test_saved_activations_go_with_their_graph(images):
         assert [block() for block in blocks] == [None, None]
     finally:
         gc.enable()
+
+
+def test_a_large_arena_is_kept_until_its_graphs_go(images, monkeypatch):
+    monkeypatch.setattr(workspace, "KEPT_BYTES", 0)
+    agree(classifier(), images)
+    arena = weakref.ref(arenas._shared[None].array)
+    agree(classifier(), images)
+    assert arena() is arenas._shared[None].array
+    torch.compiler.reset()
+    gc.collect()
+    assert arena() is None
 
 
 @pytest.mark.parametrize("reentrant", [False, pytest.param(True, marks=pytest.mark.slow)])

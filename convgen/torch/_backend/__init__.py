@@ -8,6 +8,7 @@
     assembly    Dynamo's graph again, with one call in place of each part
     running     such a call, under autograd
     arrays      its tensors, as the C takes them
+    arenas      its scratch memory
     replay      the same in PyTorch's operators, for second derivatives
     eager       the nodes that PyTorch runs, with their convolutions on the general kernels
 

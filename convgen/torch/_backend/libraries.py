@@ -22,6 +22,7 @@ from convgen.network.frontends.torch.parts import Part
 from convgen.network.frontends.torch.recording import spelled
 from convgen.network.ir.builder import Constants
 from convgen.runtime.library import Library
+from convgen.torch._backend.arenas import in_arena
 
 _NEEDS = "parts.json"
 
@@ -34,7 +35,6 @@ class Entry:
     """
 
     run: Callable[..., int]
-    arena_bytes: int
     saved_bytes: int
     reads: Sequence[int]
 
@@ -66,7 +66,10 @@ def loaded(parts: Sequence[Part], constants: Constants) -> list[Entry]:
     if not library.manifest["openmp"]:
         stages.warn_serial()
     needs, run = json.loads((folder / _NEEDS).read_bytes()), library.function("pass")
-    return [Entry(partial(run, number), *own) for number, own in enumerate(needs)]
+    return [
+        Entry(partial(in_arena(run, arena_bytes), number), *others)
+        for number, (arena_bytes, *others) in enumerate(needs)
+    ]
 
 
 def _build(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from convgen.network.frontends.torch.parts import Part
 from convgen.network.frontends.torch.recording import Slot
-from convgen.runtime import threads, workspace
+from convgen.runtime import threads
 from convgen.torch._backend import replay
 from convgen.torch._backend.arrays import Conformer, allocator
 from convgen.torch._backend.convolutions import wanted
@@ -100,9 +100,8 @@ class Runner:
         return roots
 
     def _pass(self, backward: bool, addresses: list[int], block: int) -> int:
-        arena, _ = workspace.kept.reserve(self._entry.arena_bytes)
         count = 1 if threads.is_cut_off() else torch.get_num_threads()
-        return self._entry.run(backward, addresses, block, arena, count)
+        return self._entry.run(backward, addresses, block, count)
 
     def forward(self, ctx: Any, arrays: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """`torch.autograd.Function.forward`."""
