@@ -120,14 +120,9 @@ class Built:
 
     def __init__(self, work: Workload, settings: Settings) -> None:
         self._batch, self._grad_output = work.batch.numpy(), work.grad_output.numpy()
-        flags = ["--isa", host.best_isa().name, "--threads", str(settings.threads)]
-        flags += ["--algorithm", "direct" if settings.algorithm == "direct" else "auto"]
-        flags += ["--dtype", settings.dtype] * (settings.dtype != "float32")
-        flags += ["--train", *dict(work.network.named_parameters())]
         with tempfile.TemporaryDirectory(prefix="convgen-bench-") as out:
-            file, folder = Path(out, "net.onnx"), Path(out, "net")
-            _export(work, file)
-            self.start_seconds = building.build(folder, "--model", str(file), *flags)
+            folder, threads = Path(out, "net"), str(settings.threads)
+            self.start_seconds = build_module(work, settings, folder, "--threads", threads)
             self._net = building.imported(folder).Network(settings.threads)
         self()
 
@@ -143,6 +138,16 @@ class Built:
         """The bytes of its arena, without and with the gradients."""
         arena = self._net.arena_bytes
         return arena, arena + sum(gradient.nbytes for gradient in self._net.gradients.values())
+
+
+def build_module(work: Workload, settings: Settings, folder: Path, *options: str) -> float:
+    """Export the network to beside `folder`, and return the seconds of its build there."""
+    flags = ["--isa", host.best_isa().name, *options]
+    flags += ["--algorithm", "direct" if settings.algorithm == "direct" else "auto"]
+    flags += ["--dtype", settings.dtype] * (settings.dtype != "float32")
+    flags += ["--train", *dict(work.network.named_parameters())]
+    _export(work, file := folder.with_suffix(".onnx"))
+    return building.build(folder, "--model", str(file), *flags)
 
 
 def _export(work: Workload, file: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import statistics
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
@@ -133,6 +134,31 @@ def run_models(
         rows=[asdict(row) for row in rows],
         bars=[(row.model, row.route, row.ratio) for row in rows if row.route != "pytorch"],
         failures=sum(not row.agrees for row in rows),
+    )
+
+
+def run_cores(
+    console: Console, names: list[str], count: int, settings: Settings, batch: int | None
+) -> Findings:
+    """Model each compiled network's step on `count` cores, from one thread's times."""
+    from convgen.bench import cores, cpu
+    from convgen.bench.networks import COMPILED
+
+    names = _select_models(COMPILED, names)
+    title = f"a model, not a measurement: forward and backward on {count} cores over one"
+    machine = cpu.describe(settings)
+    _print_heading(console, title, machine)
+    console.print(cores.HEADING, style="bold", soft_wrap=True)
+    rows = []
+    for name in names:
+        rows.append(cores.measure(name, count, settings, batch))
+        console.print(str(rows[-1]), soft_wrap=True)
+    return Findings(
+        title,
+        machine,
+        [Figure("mean", statistics.geometric_mean(row.ratio for row in rows))],
+        rows=[asdict(row) | {"ratio": row.ratio} for row in rows],
+        bars=[(row.model, "channels-first", row.ratio) for row in rows],
     )
 
 

@@ -66,6 +66,10 @@ def bench(
     route: Annotated[
         list[str] | None, _option(_WHAT, f"With --models, only these of {', '.join(_ROUTES)}.")
     ] = None,
+    cores: Annotated[
+        int | None,
+        _option(_WHAT, "With --models, model a module's step on so many.", least=2, most=1024),
+    ] = None,
     torch_compile: Annotated[
         bool, _option(_WHAT, "With --models, time Inductor too, which compiles for minutes.")
     ] = True,
@@ -137,6 +141,10 @@ def bench(
         _at_most_one({"--jax": jax, name: value})
     if route and (jax or not models):
         raise typer.BadParameter("--route needs --models, without --jax")
+    if cores and (jax or route or not models or dtype not in ("float32", "bfloat16")):
+        raise typer.BadParameter(
+            "--cores needs --models in float32 or bfloat16, without --jax or --route"
+        )
     routes = list(choices(_split(route), _ROUTES, "--route") or _ROUTES)
     routes = [name for name in routes if torch_compile or name != "inductor"]
     if not seconds < float("inf"):
@@ -145,6 +153,8 @@ def bench(
         _require("jax", "jax", "--jax")
     elif models or target == "cuda":
         _require("torch", "torch", "--models" if models else "--target cuda")
+    if cores:
+        _require("onnx", "onnx", "--cores")
     if plot:
         _check_chart(plot)
     console = Console(stderr=as_json, highlight=False)
@@ -169,6 +179,8 @@ def bench(
             findings = runs.run_startup(console, settings)
         elif models and jax:
             findings = runs.run_jax_models(console, _split(layer), settings, batch)
+        elif cores:
+            findings = runs.run_cores(console, _split(layer), cores, settings, batch)
         elif models:
             findings = runs.run_models(console, _split(layer), routes, orders, settings, batch)
         else:

@@ -201,6 +201,17 @@ def test_a_model_is_checked_and_raced_by_each_route(bench, monkeypatch):
         assert mean["value"] == pytest.approx(row["ratio"])
 
 
+@pytest.mark.slow
+def test_a_step_is_modelled_on_more_cores(bench, monkeypatch):
+    def network():
+        return torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.Tanh())
+
+    monkeypatch.setitem(networks.COMPILED, "wide", networks.Model(network, (4096, 256)))
+    (row,) = findings(bench("--models", "--layer=wide", "--cores=8", "--json"))["results"]
+    assert row["barriers"] >= 2 and row["ratio"] == row["alone_seconds"] / row["seconds"] > 1
+    assert bench("--cores=8").exit_code == 2
+
+
 @pytest.mark.parametrize(("factor", "status"), [(1, 0), (1.2, 1)])
 def test_a_models_wrong_gradient_is_a_failure(bench, monkeypatch, factor, status):
     def loss(network, batch):
