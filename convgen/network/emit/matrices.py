@@ -24,8 +24,11 @@ _COLUMNS = 64
 #: A block's most rows and columns, and the most words of one packed operand.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_WORDS = 408, 512, 2**16
 
+#: A weight gradient's block stays in the cache while its operands pass by, so it is smaller.
+_GRADIENT_ROWS = 192
+
 #: The terms that are summed in registers, where the result can hold a running sum.
-_LONG_DEPTH, _SHORT_DEPTH = 512, 192
+_LONG_DEPTH, _SHORT_DEPTH = 512, 128
 
 #: A weight gradient is cut along its sum too, until it has this many tasks of this many elements,
 #: or until the partial results pass this share of the operands.
@@ -92,7 +95,7 @@ def blocked(product: MatMul) -> Blocked:
     is_narrow, result_narrow = (tensor.dtype == "bfloat16" for tensor in (left, result))
     most_depth = _SHORT_DEPTH * (1 + is_narrow) if is_gradient else _LONG_DEPTH
     depth_block = _even(depth, depth if result_narrow else most_depth, 2)
-    most_rows = _even(rows, _MOST_ROWS, 24)
+    most_rows = _even(rows, _GRADIENT_ROWS if is_gradient else _MOST_ROWS, 24)
     most_columns = _even(columns, min(_MOST_COLUMNS, _MOST_WORDS // depth_block), _COLUMNS)
     splits = 1
     if is_gradient and product.stack == 1:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convgen.compiler.plan.passes import Axis, Form
-from convgen.network.ir import access
+from convgen.network.ir import access, taps
 from convgen.network.ir.builder import Builder, Value, checked_size
 from convgen.network.ir.limits import require
 from convgen.network.ir.matrices import linear
@@ -40,7 +40,14 @@ def convolve(
     source, axes, mode = _with_padding(builder, source, axes)
     if _is_matrix_product(source, weight, axes, groups):
         _check_bias(bias, weight.shape[0])
-        rows = source.transposed(access.channels_last(source.ndim))
+        strided = {
+            axis: taps.picked(source.shape[axis], range(0, source.shape[axis], own.stride))
+            for axis, own in enumerate(axes, 2)
+            if own.stride > 1
+        }
+        rows = builder.window("weigh", source, strided).transposed(
+            access.channels_last(source.ndim)
+        )
         result = linear(builder, rows, builder.reshape(weight, weight.shape[:2]), bias)
         return result.transposed((0, source.ndim - 1, *range(1, source.ndim - 1)))
     sizes = [relations.output_size(n, *a) for n, a in zip(source.shape[2:], axes, strict=True)]
@@ -71,7 +78,7 @@ def convolve_transposed(
 
 def _is_matrix_product(source: Value, weight: Value, axes: Sequence[Geometry], groups: int) -> bool:
     """Whether it is a 1x1 layer on channels-last positions, with channels enough for vectors."""
-    is_pointwise = groups == 1 and all(a == (1, 1, a.dilation, 0, 0) for a in axes)
+    is_pointwise = groups == 1 and all(a == (1, a.stride, a.dilation, 0, 0) for a in axes)
     is_first = source.lies(range(source.ndim)) and not source.lies(
         access.channels_last(source.ndim)
     )

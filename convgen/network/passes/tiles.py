@@ -24,12 +24,17 @@ _LEAST_POSITIONS, _LEAST_ROWS = 384, 48
 _LEAST_PER_WEIGHT = 3
 
 #: It takes this many for each weight that a convolution's tile packs or transforms.
-_LEAST_PER_PACKED = 3
+_LEAST_PER_PACKED = 8
 
 #: A slab has this many rows of its own for each row of its halo.
 _LEAST_PER_HALO = 2
 
-_LEAST_RUNS, _MOST_RUNS = 4, 64
+#: A run is one thread's, and the bits must not depend on the thread count. So steps that would have
+#: few runs stay apart, where any number of threads can share each.
+_LEAST_RUNS, _MOST_RUNS = 16, 64
+
+#: A depthwise layer waits for memory, so it gains more from a group than from more threads.
+_LEAST_DEPTHWISE_RUNS = 4
 
 #: There are no more runs than the first, if their weight gradients would pass so many elements.
 _FEW_RUNS, _MOST_PARTIAL = 16, 2**18
@@ -75,13 +80,15 @@ def chosen(members: Sequence[Fused], batch: int) -> Tiling | None:
     most_runs = min([_MOST_RUNS, *map(_most_runs, products)])
     stacks = {it.stack for it in products if isinstance(it, MatMul) and it.stack > 1 and uncut(it)}
     is_batched = {any(tensor.batched for tensor in touched(member)) for member in members}
-    if most_runs < _LEAST_RUNS or len(stacks) > 1 or len(is_batched) > 1:
+    is_depthwise = any(isinstance(it, Convolution) and it.form.groups > 1 for it in products)
+    least = min(_LEAST_RUNS, _LEAST_DEPTHWISE_RUNS) if is_depthwise else _LEAST_RUNS
+    if most_runs < least or len(stacks) > 1 or len(is_batched) > 1:
         return None
     (stack,) = stacks or [1]
     wanted = max(map(largest, members)) / _TILE
     counts = [
         count
-        for count in range(_LEAST_RUNS, min(most, int(4 * wanted) + batch + _LEAST_RUNS) + 1)
+        for count in range(least, min(most, int(4 * wanted) + batch + 2 * least) + 1)
         if finest % count == count % stack == 0 and _can_cut(members, count, batch)
     ]
     if not counts:
@@ -199,4 +206,6 @@ def _most_runs(product: Contraction) -> int:
     x, w, g = (product.arrays[role].size for role in "xwg")
     has_parts = product.result == "w" and not (isinstance(product, MatMul) and product.stack > 1)
     affordable = min((x + g) // (_LEAST_PER_WEIGHT * w), max(_FEW_RUNS, _MOST_PARTIAL // w))
+    if not product.writes[0].home:  # such as attention's keys, whose scores must not be stored
+        affordable = max(affordable, min((x + g) // w, _LEAST_RUNS))
     return affordable if has_parts else _MOST_RUNS
