@@ -18,7 +18,7 @@ from convgen.network.passes.memory import lined
 _WORD = ITEM_BYTES["float32"]
 _LANES = 16
 
-#: Blocks start at multiples of this many columns, which every instruction set's panel divides.
+#: Every instruction set's panel divides this many columns.
 _COLUMNS = 64
 
 #: A block's most rows and columns, and the most words of one packed operand.
