@@ -9,6 +9,7 @@ from __future__ import annotations
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cffi
 import numpy as np
@@ -57,7 +58,7 @@ class Row:
 def measure(name: str, cores: int, settings: Settings, batch_size: int | None) -> Row:
     """The least of a few rounds, for one core and for `cores` in turns."""
     work = Workload.of(COMPILED[name], batch_size, settings.dtype)
-    ffi = cffi.FFI()
+    ffi: Any = cffi.FFI()
     ffi.cdef(
         "size_t state_bytes(void), arena_bytes(void);"
         "double step_seconds(void *, void *, const char *, void *, void *, void *, int, long *);"
