@@ -250,32 +250,47 @@ def test_dense_bfloat16_layers_are_left_to_matrix_instructions(monkeypatch):
 DISTRIBUTED = """
 import copy, sys, torch, convgen.torch
 from torch.nn.parallel import DistributedDataParallel
-from backend_support import assert_close, assert_whole, classifier
+from backend_support import assert_close, classifier, parts
+
+class Model(torch.nn.Module):
+    # Its weights fill several buckets of 1 MiB, at which Dynamo cuts the graph.
+    def __init__(self):
+        super().__init__()
+        self.body = classifier()
+        sizes = [(5, 600), (600, 600), (600, 600), (600, 2)]
+        self.head = torch.nn.ModuleList(torch.nn.Linear(*it) for it in sizes)
+
+    def forward(self, x):
+        x = self.body(x)
+        for layer in self.head:
+            x = layer(x).tanh().mul(2).add(0.1)
+        return x
 
 torch.distributed.init_process_group("gloo")
 torch.manual_seed(0)
-model, seen = classifier(), []
+model, seen = Model(), []
 for wrap in (lambda it: torch.compile(it, backend="convgen"), lambda it: it):
     own = copy.deepcopy(model)
     run = wrap(DistributedDataParallel(own, bucket_cap_mb=float(sys.argv[1])))
-    optimiser = torch.optim.SGD(own.parameters(), 0.1)
+    optimiser = torch.optim.SGD(own.parameters(), 0.001)
     torch.manual_seed(torch.distributed.get_rank())
-    for _ in range(5):
+    for batch in (4, 4, 4, 4, 3, 4, 4, 4):
         optimiser.zero_grad()
-        run(torch.randn(4, 3, 10, 10)).square().mean().backward()
+        run(torch.randn(batch, 3, 10, 10)).square().mean().backward()
         optimiser.step()
-    seen.append(own.state_dict())
+    seen.append((own.state_dict(), [it.grad for it in own.parameters()]))
 assert_close(*seen, 1e-4)
-assert any(entry.operation.startswith("part") for entry in convgen.torch.report())
+print(convgen.torch.report())
+assert len(parts()) >= int(sys.argv[2]) and not convgen.torch.report().fallbacks
 torch.distributed.destroy_process_group()
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bucket", ["25", "0.0002"])
-def test_distributed_data_parallel_under_torchrun(tmp_path, request, bucket):
+@pytest.mark.parametrize(("bucket", "least_parts"), [("25", "1"), ("1", "3")])
+def test_distributed_data_parallel_under_torchrun(tmp_path, request, bucket, least_parts):
     script = tmp_path / "train.py"
     script.write_text(f"import sys; sys.path.append({str(request.path.parent)!r})" + DISTRIBUTED)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     options = ["--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
-    subprocess.run([*launcher, *options, script, bucket], check=True, timeout=600)
+    subprocess.run([*launcher, *options, script, bucket, least_parts], check=True, timeout=600)
