@@ -163,7 +163,8 @@ def test_corners_of_the_format(tmp_path):
     arm = onnx.helper.make_graph(drops, "arm", [], results)
     nodes = [
         make_node("If", ["c"], ["first", "second"], then_branch=arm, else_branch=arm),
-        make_node("Resize", ["x", "none", "scales"], ["resized"], mode="linear"),
+        make_node("Resize", ["x", "none", "scales"], ["linear"], mode="linear"),
+        make_node("Resize", ["linear", "none", "scales"], ["resized"], nearest_mode="floor"),
         make_node("BatchNormalization", ["x", *"szzs"], ["normed", "", "", "", ""], epsilon=0.0),
     ]
     inputs = {"x": np.arange(36, dtype="f").reshape(2, 3, 6), "wide": np.ones((2, 2000), "f")}

@@ -92,7 +92,10 @@ def _resize(call: Call) -> Value:
         raise Unsupported("it crops, with tf_crop_and_resize")
     axes = call.axes(call.get("axes") or range(source.ndim), source.ndim)
     sizes = [source.shape[axis] for axis in axes]
-    for axis, size, (count, scale) in zip(axes, sizes, _resized(call, sizes), strict=True):
+    resized = _resized(call, sizes)
+    if mode == "nearest" and [count for count, _ in resized] == sizes:
+        return source  # as in ONNX Runtime. PyTorch's kernels disagree with each other.
+    for axis, size, (count, scale) in zip(axes, sizes, resized, strict=True):
         # PyTorch and ONNX Runtime copy what a linear resizing leaves as long, whatever its scale.
         if scale == 1 or (count == size and (rule == "align_corners" or mode == "linear")):
             continue
