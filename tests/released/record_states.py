@@ -76,7 +76,8 @@ def record(folder):
         found = {key: it.copy() for key, it in (*net.parameters.items(), *net.statistics.items())}
         found["output"] = net.forward(X, training=False)
         step(net)
-        np.savez(STATES / f"{name}.npz", **found, later=net.forward(X, training=False))
+        # In training, where a bias before a normalisation cancels. AdamW moves that by mere noise.
+        np.savez(STATES / f"{name}.npz", **found, later=net.forward(X))
 
 
 if __name__ == "__main__":

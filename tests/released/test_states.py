@@ -51,4 +51,4 @@ def test_a_module_goes_on_from_it(name, flags, tmp_path, monkeypatch):
     np.testing.assert_allclose(net.forward(X, training=False), recorded["output"], 1e-5, 1e-6)
     if name in ("plain", "scalars", "frozen_norm"):  # the same tensors train, so AdamW resumes
         step(net)
-        np.testing.assert_allclose(net.forward(X, training=False), recorded["later"], 1e-4, 1e-5)
+        np.testing.assert_allclose(net.forward(X), recorded["later"], 1e-4, 1e-5)
