@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from convgen.network.ir.tensors import DType
     from convgen.network.stages import Observer
 
-_MAX_AXES = 3
-
 #: Earlier ones convert a Resize of opsets 9 and 10 wrongly.
 _OLDEST_ONNX = (1, 24)
 
@@ -109,14 +107,15 @@ def formulas(path: str, input_size: str | None, format: str) -> str:
     model = read(path)
     from convgen.inspection.report import written
     from convgen.inspection.stack import StackReport
+    from convgen.network.frontends.onnx.operators.geometry import MAX_AXES
     from convgen.network.frontends.onnx.stack.following import follow
     from convgen.network.ir.limits import shown
 
     first = model.inputs[0]
-    if first.shape is None or not 1 <= len(first.shape) - 2 <= _MAX_AXES:
+    if first.shape is None or not 1 <= len(first.shape) - 2 <= MAX_AXES:
         raise ValueError(
             f"the input {shown(first.name)} has shape {first.shape}; the formulas are for a batch, "
-            f"channels and 1 to {_MAX_AXES} spatial axes"
+            f"channels and 1 to {MAX_AXES} spatial axes"
         )
     fixed = first.shape[2:]
     sizes = fixed if input_size is None else per_axis(input_size, len(fixed), "--input-size")
