@@ -139,7 +139,7 @@ def build(
         isas = choices(isa, ISAS, "--isa")
         options = Options(name, out, target, isas, algorithm, threads, not no_openmp, source_only)
         precision = network.precision(choices(dtype, _DTYPES, "--dtype"))
-        with _reported(options.folder, "Network", source_only):
+        with _reported(options.folder, "Network", target, source_only):
             program, listing = network.lowered(
                 model,
                 input_shape or (),
@@ -202,7 +202,7 @@ def build(
 
     make = partial(modules.build_layers, spec, known) if known else partial(modules.build, spec)
     names = "layers" if known else "Conv, grad"
-    with _reported(folder, names, source_only), _progress(spec.name) as progress:
+    with _reported(folder, names, target, source_only), _progress(spec.name) as progress:
         make(folder.parent, source_only=source_only, progress=progress)
 
 
@@ -297,8 +297,10 @@ def _progress(name: str) -> Iterator[Progress]:
 
 
 @contextmanager
-def _reported(folder: Path, names: str, source_only: bool) -> Iterator[None]:
+def _reported(folder: Path, names: str, target: str, source_only: bool) -> Iterator[None]:
     """After a build, its warnings and how to use the module."""
+    from convgen.compiler.toolchain import cc
+
     start = time.monotonic()
     with warnings.catch_warnings(record=True) as caught:
         yield
@@ -310,10 +312,13 @@ def _reported(folder: Path, names: str, source_only: bool) -> Iterator[None]:
         typer.echo(f"Wrote the sources. Compile them with\n\n    make -C {shown}\n")
     else:
         typer.echo(f"Built {shown} in {seconds:.0f} s.")
-    if (script := folder / f"{folder.name}.mjs").exists():
+    if target == "wasm":
+        script = folder / f"{folder.name}.mjs"
         typer.echo(f"Keep {folder.name}.wasm beside {script.name}, and in JavaScript:\n")
         typer.echo(f"import {{{names}}} from {json.dumps(str(script))};")
-        return
-    typer.echo("Install that folder with pip, or import it where it is:\n")
-    path = f"sys.path.insert(0, {str(folder.parent)!r})"
-    typer.echo(f"import sys; {path}; from {folder.name} import {names}")
+    elif target == "cpu" and not source_only and cc.is_cross():
+        typer.echo(f"It is for another system. Include {folder.name}.h, link lib{folder.name}.a.")
+    else:
+        typer.echo("Install that folder with pip, or import it where it is:\n")
+        path = f"sys.path.insert(0, {str(folder.parent)!r})"
+        typer.echo(f"import sys; {path}; from {folder.name} import {names}")

@@ -113,6 +113,16 @@ def test_a_module_without_openmp_runs_on_the_callers_threads(system, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("system", ["windows-avx2", "aarch64"], indirect=True)
+def test_a_module_for_another_system_is_not_offered_for_import(system, tmp_path):
+    path = export(nn.PReLU(), [torch.zeros(2, 3)], tmp_path / "net.onnx")
+    flags = "--model", str(path), "--out", str(tmp_path), "--isa", *system.isas
+    said = CliRunner().invoke(app, ["build", *flags]).output
+    assert "link libnet.a" in said
+    assert "import" not in said.replace(str(tmp_path), "")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["windows"], indirect=True)
 @pytest.mark.parametrize("tool", ["make", "cmake"])
 def test_a_general_module_is_built_for_windows_from_its_sources(system, tool, tmp_path):

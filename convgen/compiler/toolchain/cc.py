@@ -85,13 +85,17 @@ def find() -> tuple[str, ...]:
     return find_program("CC", preferred + _PROGRAMS, INSTALL_COMPILER)
 
 
+def is_cross() -> bool:
+    """Whether `CC` names a compiler whose programs do not run here."""
+    if not os.environ.get("CC"):
+        return False
+    return architecture(command := find()) != host.architecture() or _is_mingw(command)
+
+
 def find_native() -> tuple[str, ...]:
     """A C compiler whose programs run here, which `CC`'s may not."""
-    command = find()
-    if not os.environ.get("CC") or (
-        architecture(command) == host.architecture() and not _is_mingw(command)
-    ):
-        return command
+    if not is_cross():
+        return find()
     return find_program("HOSTCC", _PROGRAMS, "Set HOSTCC to a C compiler for this machine.")
 
 
