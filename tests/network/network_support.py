@@ -154,11 +154,12 @@ def built(members, examples, folder, **options):
     return build(path, train=list(names), **options), network, examples
 
 
-def check(Network, network, examples):
+def check(Network, network, examples, smaller=True):
     found = compare(Network(), network, examples)
     assert found.keys() >= dict(network.named_parameters()).keys()
     compare(Network(), network, examples, training=False)
-    compare(Network(), network, [example[:-1] for example in examples])
+    if smaller:
+        compare(Network(), network, [example[:-1] for example in examples])
     for threads in (1, 3, 8):
         again, seeds = own_step(net := Network(threads), [example.numpy() for example in examples])
         assert not [name for name in found if not np.array_equal(found[name], again[name])]

@@ -50,6 +50,27 @@ def test_slabs_of_depthwise_layers(small_tiles, tmp_path):
     assert any(join.shares > 1 for group in groups for join in group.joins)
 
 
+def test_parameters_that_are_no_shared_weight(small_tiles, tmp_path):
+    """A stack of matrices, and a layer's input. Their gradients accumulate like any other."""
+    torch.manual_seed(0)
+
+    def learned(shape, function, *layers):
+        return Lambda(function, nn.Parameter(torch.randn(shape) / 4), *layers)
+
+    def fed(x, w, layer):
+        return layer(w).tanh() * x
+
+    cases = {
+        learned((BATCH, 12, 10), lambda x, w: (x.tanh() @ w).tanh()): (20, 12),
+        learned((BATCH, 24, 20), lambda x, w: (x.tanh() @ w).tanh()): (96, 24),
+        learned((BATCH, 96, 24), lambda x, w: (w @ x.tanh()).tanh()): (24, 20),
+        learned((96, 24), fed, nn.Linear(24, 20)): (96, 20),
+        learned((1, 3, 9), fed, nn.Conv1d(3, 4, 3)): (4, 7),
+    }
+    examples = [torch.randn(BATCH, *shape) for shape in cases.values()]
+    check(*built(cases, examples, tmp_path), smaller=False)
+
+
 def test_random_graphs_without_convolutions(small_tiles, tmp_path):
     graphs = [RandomGraph(seed, BATCH, products=False) for seed in range(8)]
     check(*built(graphs, [graph.example for graph in graphs], tmp_path))

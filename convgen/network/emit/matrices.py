@@ -98,7 +98,7 @@ def blocked(product: MatMul) -> Blocked:
     most_rows = _even(rows, _GRADIENT_ROWS if is_gradient else _MOST_ROWS, 24)
     most_columns = _even(columns, min(_MOST_COLUMNS, _MOST_WORDS // depth_block), _COLUMNS)
     splits = 1
-    if is_gradient and product.stack == 1:
+    if product.sums_samples:
         blocks = -(-rows * columns // _TASK_ELEMENTS)
         affordable = int(_PARTS_SHARE * (left.size + right.size) / result.size)
         splits = max(1, min(_TASKS // blocks, affordable, depth // depth_block))

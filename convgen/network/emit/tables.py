@@ -15,6 +15,7 @@ from convgen.network.ir.groups import FusionGroup
 from convgen.network.ir.loops import Fused, Loop
 from convgen.network.ir.operations import Check, Convolution, Lookup, MatMul, Pack, Random, Window
 from convgen.network.ir.tensors import ITEM_BYTES, Tensor
+from convgen.network.passes.tiles import touched
 
 
 class Place(NamedTuple):
@@ -114,7 +115,7 @@ class Tables:
             joins.append(
                 braces(reduction, numbers[join.parts], join.result.accumulates, join.shares)
             )
-        batched = any(tensor.batched for step in group.originals for tensor in step.reads)
+        batched = any(tensor.batched for step in group.originals for tensor in touched(step))
         arrays = (
             braces(step * ITEM_BYTES[t.dtype], halo * ITEM_BYTES[t.dtype], by_run, every)
             for t, step, by_run, every, halo in group.arrays
@@ -131,7 +132,7 @@ class Tables:
         x, g, batch = step.arrays["x"], step.arrays["g"], step.form.batch
         keys = convolutions.keys_of(step)
         return braces(
-            *("bias" in step.arrays, step.result == "w", step.writes[0].accumulates, x.batched),
+            *("bias" in step.arrays, step.sums_samples, step.writes[0].accumulates, x.batched),
             *(x.bytes // batch, g.bytes // batch),
             "(const planned_batch[])" + braces(*(braces(k[0].batch, self.passes[k]) for k in keys)),
         )

@@ -69,6 +69,11 @@ class Contraction(ABC):
         """Another pass of the same layer."""
 
     @property
+    def sums_samples(self) -> bool:
+        """Whether it is the gradient of a weight that all samples share. Only that accumulates."""
+        return self.result == "w"
+
+    @property
     def reads(self) -> tuple[Tensor, ...]:
         return tuple(tensor for role, tensor in self.arrays.items() if role != self.result)
 
@@ -118,6 +123,10 @@ class MatMul(Contraction):
     @property
     def multiplications(self) -> int:
         return self.stack * self.rows * self.depth * self.columns
+
+    @property
+    def sums_samples(self) -> bool:
+        return self.by == "w" and self.stack == 1
 
     def pass_of(self, result: str, arrays: Mapping[str, Tensor]) -> MatMul:
         return replace(self, by=result, arrays=arrays)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from convgen.network.ir.elementwise import names_in
 from convgen.network.ir.groups import FusionGroup
 from convgen.network.ir.loops import Loop
-from convgen.network.ir.operations import Convolution, MapReduce, MatMul, Step
+from convgen.network.ir.operations import Contraction, Convolution, MapReduce, MatMul, Step
 from convgen.network.ir.printer import Printer
 from convgen.network.ir.tensors import Tensor, Use
 
@@ -31,6 +31,8 @@ def verify(stage: str, steps: Sequence[Step]) -> None:
 def _faults(step: Step, written: set[Tensor]) -> Iterator[str]:
     if any(not tensor.home and tensor not in written for tensor in step.reads):
         yield "reads a tensor that nothing wrote"
+    if isinstance(step, Contraction) and step.writes[0].accumulates and not step.sums_samples:
+        yield "would overwrite a sum that it has to add to"
     if isinstance(step, MapReduce):
         if not step.operands.keys() >= set(names_in(step.formula)):
             yield "lacks an operand of its formula"

@@ -113,7 +113,8 @@ class _Tape:
         for index in range(len(self.operations))[:-4:-1] if is_own else ():
             operation = self.operations[index]
             if isinstance(operation, Contraction) and operation.writes == (found,):
-                if found not in self.gradients.values():
+                can_write = operation.sums_samples or not target.accumulates
+                if can_write and found not in self.gradients.values():
                     self.operations[index] = renamed(operation, {found: target})
                     return
             elif found in operation.reads:

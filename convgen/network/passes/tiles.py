@@ -204,8 +204,7 @@ def _most_tiles(product: Contraction) -> int:
 
 def _most_runs(product: Contraction) -> int:
     x, w, g = (product.arrays[role].size for role in "xwg")
-    has_parts = product.result == "w" and not (isinstance(product, MatMul) and product.stack > 1)
     affordable = min((x + g) // (_LEAST_PER_WEIGHT * w), max(_FEW_RUNS, _MOST_PARTIAL // w))
     if not product.writes[0].home:  # such as attention's keys, whose scores must not be stored
         affordable = max(affordable, min((x + g) // w, _LEAST_RUNS))
-    return affordable if has_parts else _MOST_RUNS
+    return affordable if product.sums_samples else _MOST_RUNS
