@@ -211,7 +211,7 @@ def _depthwise(spec: Spec, dtype: str, core: Core, rows: str) -> Iterator[Kernel
         yield Kernel(
             name=_name(words, wide, dtype),
             body=f"Strip{rows.title()}<{arguments}>",
-            job="Job<Sweep>",
+            job="Job<Strips>",
             source="depthwise.cuh",
             describe="strip_kernel",
             traits=(rows == "taps", wide, cost, strip.chunk, strip.stride, width),
