@@ -37,6 +37,9 @@ _TASKS, _TASK_ELEMENTS, _PARTS_SHARE = 32, 2**14, 1 / 8
 #: Fewer multiplications are done before a second thread has started.
 _WORTH_THREADS = 2**19
 
+#: Fetching a weight takes as long as so many multiplications.
+_FETCH = 16
+
 
 @dataclass(frozen=True)
 class Blocked:
@@ -125,7 +128,7 @@ def blocked(product: MatMul) -> Blocked:
         most_columns=most_columns,
         depth_block=depth_block,
         splits=splits,
-        threaded=product.multiplications > _WORTH_THREADS,
+        threaded=max(product.multiplications, _FETCH * product.arrays["w"].size) > _WORTH_THREADS,
         left_bytes=left_bytes,
         slot_bytes=lined(left_bytes + right_bytes),
     )

@@ -34,7 +34,7 @@ _LEAST_PER_HALO = 2
 _LEAST_RUNS, _MOST_RUNS = 16, 64
 
 #: A depthwise layer waits for memory, so it gains more from a group than from more threads.
-_LEAST_DEPTHWISE_RUNS = 4
+_LEAST_DEPTHWISE_RUNS = 8
 
 #: There are no more runs than the first, if their weight gradients would pass so many elements.
 _FEW_RUNS, _MOST_PARTIAL = 16, 2**18
