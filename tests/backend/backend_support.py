@@ -144,6 +144,9 @@ def assert_as_accurate_as_pytorch(model, *inputs):
     Rounding may put a value on the other side of a ReLU's corner, which moves gradients by a
     percent on either side. So the step is tried on several batches, and one of them has to do.
     """
+    for parameter in model.parameters():
+        if parameter.abs().max() < 1e-3:  # a branch's scale, which would hide its gradients
+            nn.init.normal_(parameter, std=0.2)
     start, run = copy.deepcopy(model.state_dict()), compiled(model)
     twin, wide = copy.deepcopy(model), copy.deepcopy(model).double()
 

@@ -88,3 +88,12 @@ def test_private_training():
     command = [sys.executable, EXAMPLES / "private_training.py", "--batch=2", "--steps=1"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert len(re.findall(r"ms a step +\d", done.stdout)) == 3, done.stderr
+
+
+@pytest.mark.slow
+def test_fine_tuning_through_the_backend():
+    pytest.importorskip("timm")
+    command = [sys.executable, EXAMPLES / "fine_tune_resnet.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1200)
+    accuracies = [float(it) for it in re.findall(r"accuracy (.*)%", done.stdout)]
+    assert len(accuracies) == 2 and min(accuracies) > 97, done.stdout + done.stderr
