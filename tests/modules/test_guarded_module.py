@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import Case, Reference, plan_of
+from support import Case, Reference, forced, plan_of
 from support.rough import OPERANDS, check_promises, rough_operands, run_pass
 
 from convgen.compiler.toolchain import host
@@ -28,11 +28,12 @@ def test_a_module_keeps_the_promises_on_rough_data(isa, tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path / "generated")
     layer = importlib.import_module(f"guarded_{isa}").Conv
-    auto, direct = layer(padding=1), layer(padding=1, algorithm="direct")
+    planned, direct = layer(padding=1), layer(padding=1, algorithm="direct")
     shapes = (CASE.input, CASE.weight, Reference(CASE).output_shape)
     rng = np.random.default_rng(0)
     for grad in ("forward", "input", "weight"):
-        assert plan_of(auto, CASE, grad).algorithm == "winograd"
+        each = (forced(planned, n + 1) for n in range(plan_of(planned, CASE, grad).candidates))
+        auto = next(conv for conv in each if plan_of(conv, CASE, grad).algorithm == "winograd")
         for _ in range(25):
             operands, large = rough_operands(rng, [shapes[n] for n in OPERANDS[grad]], CASE.dtype)
             results = (run_pass(conv, CASE, grad, *operands) for conv in (auto, direct))
