@@ -12,9 +12,12 @@ import numpy as np
 from _cffi_backend import FFI
 
 #: A larger workspace grows with the images, so it is not worth holding on to.
-_KEPT_BYTES = 256 << 20
+KEPT_BYTES = 256 << 20
 
 _ffi: Any = FFI()
+
+#: An array's memory as C takes it. The pointer keeps the array alive.
+pointer = _ffi.from_buffer
 
 
 class Kept(threading.local):
@@ -26,10 +29,10 @@ class Kept(threading.local):
         """A pointer to at least `size` bytes, which live as long as it does, and their number."""
         if size <= self.buffer[1]:
             return self.buffer
-        if size > _KEPT_BYTES:
-            return _ffi.from_buffer(np.empty(size, np.uint8)), size
+        if size > KEPT_BYTES:
+            return pointer(np.empty(size, np.uint8)), size
         self.buffer = Kept.buffer  # so that the old and the new are never held together
-        self.buffer = (_ffi.from_buffer(np.empty(size, np.uint8)), size)
+        self.buffer = (pointer(np.empty(size, np.uint8)), size)
         return self.buffer
 
 

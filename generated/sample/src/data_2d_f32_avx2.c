@@ -2156,32 +2156,43 @@ INLINE int is_stopped(const job *j)
     return read_flag(&c->stopped);
 }
 
-/* The threads that share some tasks. */
+/* The threads that share some tasks. Those are dealt into shares of neighbours, so that a thread meets the same part of
+ * an array from one pass to the next, as it does in PyTorch's operators. That part is then in its own cache. */
+enum { MOST_SHARES = 16 };
+
+typedef struct share {
+    int64_t next, end;
+    int64_t apart[6]; /* so that each `next` has its own cache line */
+} share;
+
 typedef struct team {
     const job *job;
     task *run;
-    int64_t count, claimed;
-    int members;
+    int members, shares;
+    share *dealt;
 } team;
 
-/* Member t starts with task t, and then takes the next that is free. While plenty are left it
- * claims one early, to know what to fetch. */
+/* Each member works through its own share, and then helps with the others. While a share has plenty left it
+ * claims a task early, to know what to fetch. */
 static void work(void *shared, int member)
 {
     team *const t = shared;
     job j = *t->job;
     const schedule *s = j.schedule;
-    const int64_t count = t->count, members = t->members;
     j.thread = member;
     j.scratch += member * (s->each.scratch + s->lines);
     j.ahead.lines = s->lines ? (const void **)(j.scratch + s->each.scratch) : NULL;
-    for (int64_t index = member; index < count && !is_stopped(&j);) {
-        const int early = members == 1 || index + 2 * members < count;
-        const int64_t next = members == 1 ? index + 1 : early ? members + add_shared(&t->claimed, 1) : count;
-        j.next = next < count ? next : -1;
-        forget_lines(&j.ahead);
-        t->run(&j, index);
-        index = early ? next : members + add_shared(&t->claimed, 1);
+    for (int turn = 0; turn < t->shares; turn++) {
+        share *const h = t->dealt + (member * t->shares / t->members + turn) % t->shares;
+        const int64_t end = h->end, plenty = t->members == 1 ? 0 : 2;
+        for (int64_t index = add_shared(&h->next, 1); index < end && !is_stopped(&j);) {
+            const int early = index + plenty < end;
+            const int64_t next = early ? add_shared(&h->next, 1) : end;
+            j.next = next < end ? next : -1;
+            forget_lines(&j.ahead);
+            t->run(&j, index);
+            index = early ? next : add_shared(&h->next, 1);
+        }
     }
 }
 
@@ -2190,7 +2201,11 @@ static void work(void *shared, int member)
 ROUTINE void run_tasks(const job *j, task *run, int64_t count)
 {
     const caller *c = j->caller;
-    team t = {j, run, count, 0, c->stopped ? 1 : (int)min_int(min_int(j->schedule->threads, c->threads), max_int(1, count))};
+    const int members = c->stopped ? 1 : (int)min_int(min_int(j->schedule->threads, c->threads), max_int(1, count));
+    share dealt[MOST_SHARES];
+    team t = {j, run, members, (int)min_int(members, MOST_SHARES), dealt};
+    for (int i = 0; i < t.shares; i++)
+        dealt[i].next = count * i / t.shares, dealt[i].end = count * (i + 1) / t.shares;
     if (j->schedule->threads > 1) {
         if (t.members > 1 && c->run_team) {
             c->run_team(c->context, t.members, work, &t);
