@@ -195,3 +195,9 @@ def test_einsum_and_the_small_operators(tmp_path):
     found = *net.forward(*arrays.values()), *net.backward(*seeds)
     for own, theirs in zip(found, (*wanted, *slopes), strict=True):
         np.testing.assert_allclose(own, theirs.detach(), 1e-4, 1e-4)
+
+
+def test_einsum_refuses_a_label_of_two_lengths(tmp_path):
+    nodes = [make_node("Einsum", ["a", "b"], ["y"], equation="nij,ij->n")]
+    path = graph(tmp_path / "net.onnx", nodes, {"a": [4, 2, 3], "b": [3, 2]})
+    assert "does not fit its inputs" in refusal(path, "--input-grad")

@@ -55,6 +55,8 @@ def _parsed(equation: str, operands: Sequence[Value]) -> tuple[list[_Term], str]
         if len(set(labels)) < len(labels):
             raise Unsupported(f"its equation {shown(equation)} takes a diagonal")
     used = "".join(term.labels for term in terms)
+    for label in used:
+        require(len({size for term in terms for size in term.sizes(label)} - {1}) <= 1, problem)
     if not arrow:
         result = "..." + "".join(sorted(it for it in used if it.isalpha() and used.count(it) == 1))
     result = result.replace("...", "".join(it for it in _UNNAMED if it in used))
