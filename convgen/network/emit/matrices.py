@@ -13,10 +13,10 @@ from convgen.compiler.plan.spec import Spec
 from convgen.network.emit.rows import braces
 from convgen.network.ir.operations import MatMul
 from convgen.network.ir.tensors import ITEM_BYTES
+from convgen.network.passes.blocks import LANES
 from convgen.network.passes.memory import lined
 
 _WORD = ITEM_BYTES["float32"]
-_LANES = 16
 
 #: Every instruction set's panel divides this many columns.
 _COLUMNS = 64
@@ -106,7 +106,7 @@ def blocked(product: MatMul) -> Blocked:
         affordable = int(_PARTS_SHARE * (left.size + right.size) / result.size)
         splits = max(1, min(_TASKS // blocks, affordable, depth // depth_block))
     padded_rows, padded_depth = (
-        -(-size // _LANES) * _LANES + _LANES for size in (most_rows, depth_block)
+        -(-size // LANES) * LANES + LANES for size in (most_rows, depth_block)
     )
     left_bytes = padded_rows * padded_depth * _WORD if is_narrow or is_gradient else 0
     right_bytes = 0 if product.is_packed else depth_block * most_columns * _WORD

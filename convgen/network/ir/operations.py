@@ -14,6 +14,7 @@ from convgen.network.ir.taps import Taps
 from convgen.network.ir.tensors import Tensor, Use
 
 Kind = Literal["store", "add", "sum", "max", "moments"]
+REDUCTIONS = ("sum", "max", "moments")
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,14 @@ from collections.abc import Iterator, Sequence
 from convgen.network.ir.elementwise import names_in
 from convgen.network.ir.groups import FusionGroup
 from convgen.network.ir.loops import Loop
-from convgen.network.ir.operations import Contraction, Convolution, MapReduce, MatMul, Step
+from convgen.network.ir.operations import (
+    REDUCTIONS,
+    Contraction,
+    Convolution,
+    MapReduce,
+    MatMul,
+    Step,
+)
 from convgen.network.ir.printer import Printer
 from convgen.network.ir.tensors import Tensor, Use
 
@@ -37,7 +44,7 @@ def _faults(step: Step, written: set[Tensor]) -> Iterator[str]:
         if not step.operands.keys() >= set(names_in(step.formula)):
             yield "lacks an operand of its formula"
         yield from _loop_faults([*step.operands.values(), *step.results])
-        if step.kind in ("sum", "max", "moments") and step.writes[0].dtype != "float32":
+        if step.kind in REDUCTIONS and step.writes[0].dtype != "float32":
             yield "reduces into another type than float32"
     elif isinstance(step, Loop):
         yield from _loop_faults(step.uses)

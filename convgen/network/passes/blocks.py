@@ -9,6 +9,7 @@ from math import prod
 
 from convgen.network.ir import access, loops
 from convgen.network.ir.loops import Loop
+from convgen.network.ir.operations import REDUCTIONS
 
 LANES = 16
 
@@ -35,8 +36,6 @@ _COLUMNS = range(128, 4097)
 #: A sum down the columns wants enough rows to make its partial sums few, and not so many that
 #: rounding grows.
 _SUMMED_ROWS = range(48, 4097)
-
-_REDUCTIONS = ("sum", "max", "moments")
 
 #: One use's stride in each dimension of the loop.
 _Strides = Sequence[int]
@@ -92,7 +91,7 @@ def blocks(loop: Loop) -> Blocks:
     spare = max(2 - len(sizes), int(is_flat))
     sizes, strides = sizes + [1] * spare, [own + [0] * spare for own in strides]
     kinds = ["load"] * len(loop.loads) + [s.kind for s in loop.statements for _ in s.results]
-    sums = [own for own, kind in zip(strides, kinds, strict=True) if kind in _REDUCTIONS]
+    sums = [own for own, kind in zip(strides, kinds, strict=True) if kind in REDUCTIONS]
     moments = [own for own, kind in zip(strides, kinds, strict=True) if kind == "moments"]
 
     row, column = _axes(sizes, strides, sums, moments)
@@ -115,7 +114,7 @@ def blocks(loop: Loop) -> Blocks:
     accesses, scratch, row_parts = [], 0, 1
     for (tensor, _), own, kind in zip(loop.uses, strides, kinds, strict=True):
         steps = [stride * chunk for stride, chunk in zip(own, chunks, strict=True)]
-        summed = [kind in _REDUCTIONS and not stride for stride in own]
+        summed = [kind in REDUCTIONS and not stride for stride in own]
         parts = prod(count for count, is_summed in zip(counts, summed, strict=True) if is_summed)
         if parts == 1:
             accesses.append(BlockAccess(tuple(steps), own[row], own[column]))

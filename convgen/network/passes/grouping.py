@@ -9,11 +9,11 @@ from dataclasses import replace
 from convgen.network.ir.access import Access
 from convgen.network.ir.groups import FusionGroup, Join, TiledArray
 from convgen.network.ir.loops import Fused, Loop, Statement
-from convgen.network.ir.operations import Convolution, MatMul, Window
+from convgen.network.ir.operations import REDUCTIONS, Convolution, MatMul, Window
 from convgen.network.ir.tensors import Home, Tensor, Use
 from convgen.network.passes import tiles
 from convgen.network.passes.halos import Halo, halo_of
-from convgen.network.passes.tiles import REDUCTIONS, Tiling, outermost, touched, uncut
+from convgen.network.passes.tiles import Tiling, outermost, touched, uncut
 
 #: The rows of a halo that a slab has, before and after its own.
 _Margins = tuple[int, int]

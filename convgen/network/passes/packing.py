@@ -7,12 +7,10 @@ from dataclasses import replace
 
 from convgen.network.ir.operations import MatMul, Operation, Pack
 from convgen.network.ir.tensors import Tensor
+from convgen.network.passes.blocks import LANES
 
 #: With fewer rows a product packs each panel itself, and uses it while it is in the cache.
 _MANY_ROWS = 512
-
-#: A panel's rows are whole vectors of up to this many words. A word is a float32 or a pair.
-_LANES = 16
 
 
 def packed(operations: Iterable[Operation]) -> Iterator[Operation]:
@@ -21,7 +19,7 @@ def packed(operations: Iterable[Operation]) -> Iterator[Operation]:
         if isinstance(operation, MatMul) and _gains(operation):
             sizes = operation.depth, operation.columns
             depth, width = sizes if operation.result == "g" else sizes[::-1]
-            panels = Tensor(depth * -(-width // _LANES) * _LANES)
+            panels = Tensor(depth * -(-width // LANES) * LANES)  # its rows are whole vectors
             yield Pack(operation, (operation.arrays["w"],), (panels,))
             yield replace(operation, arrays={**operation.arrays, "w": panels}, is_packed=True)
         else:

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from convgen.network.ir.access import Access
 from convgen.network.ir.loops import Fused, Loop
-from convgen.network.ir.operations import Contraction, Convolution, MatMul, Pack, Step, Window
+from convgen.network.ir.operations import (
+    REDUCTIONS,
+    Contraction,
+    Convolution,
+    MatMul,
+    Pack,
+    Step,
+    Window,
+)
 from convgen.network.ir.tensors import Tensor
 from convgen.network.passes.halos import Halo
 
@@ -38,8 +46,6 @@ _LEAST_DEPTHWISE_RUNS = 8
 
 #: There are no more runs than the first, if their weight gradients would pass so many elements.
 _FEW_RUNS, _MOST_PARTIAL = 16, 2**18
-
-REDUCTIONS = ("sum", "max", "moments")
 
 
 class Tiling(NamedTuple):
