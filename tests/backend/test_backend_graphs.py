@@ -1,5 +1,6 @@
 """Seeded random graphs, full of views, changes in place and stopped gradients."""
 
+import itertools
 import random
 
 import pytest
@@ -79,7 +80,7 @@ def function_of(program):
 
 
 def inputs_of(seed):
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     last = torch.randn(2, 4, 4, 4).contiguous(memory_format=torch.channels_last)
     return torch.randn(2, 4, 4, 4).requires_grad_(), last.requires_grad_(), torch.randn(2, 4, 4, 4)
 
@@ -87,7 +88,11 @@ def inputs_of(seed):
 def program_of(seed, steps, length):
     """Steps are drawn until enough of them run in eager PyTorch, forward and backward."""
     generator, program = random.Random(seed), [(STEPS[0], 0, 1, 0)]
-    while len(program) < length:
+    for attempt in itertools.count(1):
+        if len(program) == length:
+            return program
+        if attempt % 100 == 0:  # A change in place may have spoilt a gradient that is now needed.
+            del program[max(1, len(program) - 4) :]
         count = 4 + len(program)
         first = generator.choice([count - 1, generator.randrange(count)])
         step = generator.choice(steps), first, generator.randrange(count), generator.randrange(4)
@@ -97,7 +102,6 @@ def program_of(seed, steps, length):
             continue
         if 0 < outputs[0].numel() <= 1024:
             program.append(step)
-    return program
 
 
 @pytest.mark.parametrize(
