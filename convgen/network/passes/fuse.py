@@ -125,9 +125,10 @@ def _joined(loop: Loop, statement: Statement, batch: int) -> Loop | None:
 def _without_dead_stores(steps: list[Fused], kept: Collection[Tensor]) -> list[Fused]:
     """Drop what was stored only for statements that have since joined the same loop."""
     live = {*kept, *(tensor for step in steps for tensor in step.reads)}
-    return [
+    pruned = [
         Loop(tuple(s for s in step.statements if any(t.home or t in live for t in s.writes)))
         if isinstance(step, Loop)
         else step
         for step in steps
     ]
+    return [step for step in pruned if not isinstance(step, Loop) or step.statements]
