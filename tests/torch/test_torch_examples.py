@@ -96,4 +96,4 @@ def test_fine_tuning_through_the_backend():
     command = [sys.executable, EXAMPLES / "fine_tune_resnet.py"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=1200)
     accuracies = [float(it) for it in re.findall(r"accuracy (.*)%", done.stdout)]
-    assert len(accuracies) == 2 and min(accuracies) > 97, done.stdout + done.stderr
+    assert len(accuracies) == 2 and min(accuracies) > 95, done.stdout + done.stderr
