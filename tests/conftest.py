@@ -6,8 +6,9 @@ import tempfile
 
 from hypothesis import HealthCheck, settings
 
-# Tests run side by side on few cores, where OpenMP's spinning threads would starve each other.
+# Tests run side by side on few cores, where spinning threads would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded",

@@ -1,6 +1,6 @@
 """Running each kernel that could take a case, not only the one that the planner picks."""
 
-from support import check_case, forced, plan_of
+from support import check_candidates, forced, plan_of
 
 import convgen
 
@@ -21,12 +21,10 @@ def check_all_kernels(case, conv_class=convgen.Conv, **options):
     for grad, passes in GRADS.items():
         kernels = [kernel for kernel, _ in candidates(case, grad, conv_class, **options)]
         counts.append(len(kernels))
-        for number, kernel in enumerate(kernels, 1):
-            try:
-                check_case(conv_class, case, passes, candidate=number, **options)
-            except AssertionError as error:
-                raise AssertionError(f"the {kernel} kernel: {error}") from error
-            ran.add((grad, kernel))
-    for number in range(1, min(counts[1:]) + 1):
-        check_case(conv_class, case, ("accumulate",), candidate=number, **options)
+        try:
+            check_candidates(conv_class, case, passes, range(1, len(kernels) + 1), **options)
+        except AssertionError as error:
+            raise AssertionError(f"of the kernels {kernels}: {error}") from error
+        ran.update((grad, kernel) for kernel in kernels)
+    check_candidates(conv_class, case, ("accumulate",), range(1, min(counts[1:]) + 1), **options)
     return ran

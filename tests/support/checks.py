@@ -1,6 +1,7 @@
 """Comparing any `Conv` class, convgen's or a generated module's, with the reference."""
 
 import copy
+from functools import cached_property
 
 import numpy as np
 
@@ -67,13 +68,20 @@ def check_case(conv_class, case, passes=PASSES, *, candidate=0, **options):
 
     Single passes write into arrays of NaN, in the memory orders that the case gives.
     """
-    conv = forced(conv_class(**case.options, **options), candidate)
+    check_candidates(conv_class, case, passes, [candidate], **options)
+
+
+def check_candidates(conv_class, case, passes, candidates, **options):
+    """`check_case` for each of several candidates, with the exact results worked out once."""
+    conv = conv_class(**case.options, **options)
     checker = _Checker(conv, case)
     assert conv.output_shape(case.input, case.weight, output_size=case.output_size) == (
         checker.reference.output_shape
     )
-    for name in passes:
-        getattr(checker, f"check_{name}")()
+    for candidate in candidates:
+        checker.conv = forced(conv, candidate)
+        for name in passes:
+            getattr(checker, f"check_{name}")()
 
 
 class _Checker:
@@ -86,15 +94,26 @@ class _Checker:
         return array if self.batched else array[None]
 
     def compare(self, what, result, exact):
+        which = f", candidate {self.conv._layer.candidate}"
         # Operands are of order 1, so a result that is all far smaller has cancelled.
         exact = exact[0] if exact.ndim > result.ndim else exact
-        assert_close(result, exact, self.case.dtype, 1.0, f"{what} of {self.case}")
+        assert_close(result, exact, self.case.dtype, 1.0, f"{what} of {self.case}{which}")
 
+    @cached_property
+    def exact_output(self):
+        return self.reference.forward(self.batch(self.x), self.w, self.b)
+
+    @cached_property
     def exact_input(self):
         return self.reference.grad_input(self.w, self.batch(self.g))
 
-    def exact_weight(self, per_sample=False):
-        return self.reference.grad_weight(self.batch(self.x), self.batch(self.g), per_sample)
+    @cached_property
+    def exact_samples(self):
+        return self.reference.grad_weight(self.batch(self.x), self.batch(self.g), per_sample=True)
+
+    @cached_property
+    def exact_weight(self):
+        return self.exact_samples.sum(0)
 
     def exact_bias(self):
         return self.reference.grad_bias(self.batch(self.g))
@@ -102,24 +121,24 @@ class _Checker:
     def check_forward(self):
         out, size = np.full_like(self.g, np.nan), self.case.output_size
         assert self.conv.forward(self.x, self.w, self.b, output_size=size, out=out) is out
-        self.compare("forward", out, self.reference.forward(self.batch(self.x), self.w, self.b))
+        self.compare("forward", out, self.exact_output)
 
     def check_input(self):
         out = np.full_like(self.x, np.nan)
         assert self.conv.grad_input(self.case.input, self.w, self.g, out=out) is out
-        self.compare("grad_input", out, self.exact_input())
+        self.compare("grad_input", out, self.exact_input)
 
     def check_weight(self):
         out = np.full_like(self.w, np.nan)
         assert self.conv.grad_weight(self.x, self.case.weight, self.g, out=out) is out
-        self.compare("grad_weight", out, self.exact_weight())
+        self.compare("grad_weight", out, self.exact_weight)
 
     def check_bias(self):
         result = self.conv.grad_bias(self.g, batched=self.batched)
         self.compare("grad_bias", result, self.exact_bias())
 
     def check_per_sample(self):
-        exact = self.exact_weight(per_sample=True)
+        exact = self.exact_samples
         out = in_order(
             np.full(exact.shape, np.nan, self.case.dtype), self.case.last[1], self.case.dims
         )
@@ -129,13 +148,13 @@ class _Checker:
     def check_accumulate(self):
         x, w = self.x.copy(order="K"), self.w.copy(order="K")
         self.conv.grad_input(self.case.input, self.w, self.g, out=x, accumulate=True)
-        self.compare("accumulated grad_input", x, self.exact_input() + wide(self.x))
+        self.compare("accumulated grad_input", x, self.exact_input + wide(self.x))
         self.conv.grad_weight(self.x, self.case.weight, self.g, out=w, accumulate=True)
-        self.compare("accumulated grad_weight", w, self.exact_weight() + wide(self.w))
+        self.compare("accumulated grad_weight", w, self.exact_weight + wide(self.w))
 
     def check_backward(self):
         results = self.conv.backward(self.x, self.w, self.g)
-        exact = (self.exact_input(), self.exact_weight(), self.exact_bias())
+        exact = (self.exact_input, self.exact_weight, self.exact_bias())
         for name, result, expected in zip(results._fields, results, exact, strict=True):
             self.compare(f"backward's {name}", result, expected)
 

@@ -123,20 +123,27 @@ class Reference:
 
     def _matrices(self, weight, tap):
         groups = self.case.groups
-        return weight[(..., *tap)].reshape(groups, len(weight) // groups, weight.shape[1])
+        return weight[(..., *tap)].copy().reshape(groups, len(weight) // groups, weight.shape[1])
 
     def _to_g(self, x, weight):
         x = self._grouped(self._pad(x))
-        g = sum(self._matrices(weight, tap) @ _flat(x[window]) for tap, window in self._taps())
+        g = 0
+        for tap, window in self._taps():
+            g += _product(self._matrices(weight, tap), _flat(x[window]))
         return g.reshape(len(x), len(weight), *self.g_size)
 
     def _to_x(self, g, weight):
         x = np.zeros((len(g), weight.shape[1] * self.case.groups, *self.padded), g.dtype)
         grouped, g = self._grouped(x), _flat(self._grouped(g))
         for tap, window in self._taps():
-            products = self._matrices(weight, tap).swapaxes(-1, -2) @ g
+            products = _product(self._matrices(weight, tap).swapaxes(-1, -2), g)
             grouped[window] += products.reshape(grouped[window].shape)
         return self._fold(x)
+
+
+def _product(left, right):
+    """`left @ right`, which NumPy is slow at when each sum has one term."""
+    return left * right if left.shape[-1] == 1 else left @ right
 
 
 def _flat(grouped):
