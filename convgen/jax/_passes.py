@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import threading
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,19 +34,19 @@ _lock = threading.Lock()
 _added: dict[int, tuple[str, _handler.Counter]] = {}
 
 #: Why the kernels of a rank and a dtype, or their forced FFT, did not build. No layer tries again.
-_unbuildable: dict[tuple[int, str, bool], str] = {}
+_unbuildable: dict[tuple[int, str, bool], ToolchainError] = {}
 
 
 def find(reading: Reading, dtype: str, algorithm: str) -> CustomCall:
     """The pass for a reading. Raises if no kernel can run it."""
     kind, run = (reading.convolution.dims, dtype, algorithm == "fft"), reading.as_run
     if kind in _unbuildable:
-        raise ToolchainError(_unbuildable[kind])
+        raise copy(_unbuildable[kind])
     try:
         _handler.load()
         kernel = _kernel(run, dtype, algorithm)
     except ToolchainError as error:
-        _unbuildable[kind] = str(error)
+        _unbuildable[kind] = copy(error)  # which has no traceback
         raise
     transposed = kernel.request.problem.transposed
     roles = (run.g, run.w) if transposed else (run.x, run.w, run.g)

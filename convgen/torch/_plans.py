@@ -7,6 +7,7 @@ stock kernel, which either raises its own error or turns out to do something tha
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
@@ -121,7 +122,7 @@ class Place(NamedTuple):
 
 
 #: Why some kernels did not build, so that no layer tries again.
-_unbuildable: dict[tuple[Any, ...], str] = {}
+_unbuildable: dict[tuple[Any, ...], ToolchainError] = {}
 
 
 def plan_for(
@@ -256,11 +257,11 @@ def _build(call: Checked, grads: Grads, training: bool) -> None:
     kind = (call.device.target, call.problem.dims, call.dtype)
     key = (*kind, frozenset(needed), tf32)
     if key in _unbuildable:
-        raise ToolchainError(_unbuildable[key])
+        raise copy(_unbuildable[key])
     try:
         call.conv._source.libraries(*kind, call.problem.transposed, needed, tf32)
     except ToolchainError as error:
-        _unbuildable[key] = str(error)
+        _unbuildable[key] = copy(error)  # which has no traceback
         raise
 
 

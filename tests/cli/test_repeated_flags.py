@@ -15,6 +15,7 @@ SINGLE_VALUED = [
     for option in command.params
     if option.opts[0].startswith("--") and not (option.multiple or option.is_flag)
 ]
+REQUIRED = {"build": ["--dims"], "formulas": ["--dims"], "export": ["--model", "--state", "--out"]}
 CHOICES = {
     "--order": ("first", "last"),
     "--pass": ("input", "weight"),
@@ -34,9 +35,9 @@ def run(line):
 @pytest.mark.parametrize(("name", "flag"), SINGLE_VALUED)
 def test_two_values_are_refused_or_warned_of(name, flag, capsys):
     first, second = CHOICES.get(flag, ("3", "5"))
-    dims = ["--dims=2"] if name in ("build", "formulas") and flag != "--dims" else []
+    needed = [f"{other}=2" for other in REQUIRED.get(name, ()) if other != flag]
     try:
-        COMMANDS[name].make_context(name, [*dims, flag, first, f"{flag}={second}"])
+        COMMANDS[name].make_context(name, [*needed, flag, first, f"{flag}={second}"])
         said = capsys.readouterr().err
     except Exception as refusal:
         said = str(refusal)
