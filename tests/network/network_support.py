@@ -138,10 +138,12 @@ def compare(net, network, arrays, training=True, tolerance=2e-5):
     wrong = {}
     for name, array in found.items():
         assert array.shape == exact[name].shape, name
-        error, usual = (np.abs(side - exact[name]).max() for side in (array, rough[name]))
         # A gradient that should cancel to nothing is measured against its layer's other one.
-        sibling = exact.get(name.rpartition(".")[0] + ".weight", exact[name])
-        scale = max(np.abs(exact[name]).max(), np.abs(sibling).max())
+        own = {name, name.rpartition(".")[0] + ".weight"} & exact.keys()
+        scale = max(np.abs(exact[it]).max() for it in own)
+        cancels = np.abs(exact[name]).max() < 1e-9 * scale
+        usual = max(np.abs(rough[it] - exact[it]).max() for it in (own if cancels else [name]))
+        error = np.abs(array - exact[name]).max()
         if not error <= tolerance * scale + 10 * usual:
             wrong[name] = f"{error:.1e} of {scale:.1e}, where PyTorch has {usual:.1e}"
     assert not wrong, wrong
