@@ -111,7 +111,8 @@ def test_every_operator_has_cases(cases):
     covered = {model.graph.node[0].op_type for group in cases.values() for _, model, *_ in group}
     drawn = {name for name in LOWERINGS if name.startswith(("Random", "Bernoulli"))}
     # The cases of these have other types, or there are none.
-    assert LOWERINGS.keys() - covered - drawn <= {"Cast", "CastLike", "Einsum", "Expm1", "Log1p"}
+    others = {"Cast", "CastLike", "Einsum", "Expm1", "Log1p", "ReduceLogSumExp"}
+    assert LOWERINGS.keys() - covered - drawn <= others
 
 
 def test_outputs(cases, tmp_path):

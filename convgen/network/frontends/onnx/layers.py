@@ -21,6 +21,7 @@ _SLOTS = {
 }
 
 _PRODUCTS = ("MatMul", "Gemm", "Einsum")
+_FOLDING = VIEWS | {"Add", "Pad", "ReduceSum"}
 _NORMS = frozenset({"ReduceL2", "ReduceSum", "ReduceSumSquare"})
 _WEIGHT_NORM = VIEWS | _NORMS | {"Mul", "Div", "Pow", "Sqrt", "Abs", "Reciprocal", "Constant"}
 
@@ -92,6 +93,8 @@ def _is_bias(flow: Flow, result: str, operand: str) -> bool:
     layer = flow.makers.get(flow.behind(result, VIEWS - {"Slice", "Split", "Gather"}))
     if source not in stored or layer is None or stored[source].size not in stored[source].shape:
         return False
+    if _is_bias_after_folding(flow, result, source):
+        return True
     if layer.operator in ("Conv", "ConvTranspose") and not layer.input(2):
         axis, groups = (0, 1) if layer.operator == "Conv" else (1, layer.attributes["group"])
         weights = _weights(flow, layer.inputs[1:2])
@@ -105,6 +108,14 @@ def _is_bias(flow: Flow, result: str, operand: str) -> bool:
     size, last = stored[source].size, stored[source].shape[-1 - later_axes :]
     shows_axis = source == operand and result in layer.outputs and layer.operator != "Einsum"
     return size in widths and (size == 1 or not shows_axis or last == (size, *[1] * later_axes))
+
+
+def _is_bias_after_folding(flow: Flow, result: str, name: str) -> bool:
+    """A transposed layer with a padding mode adds its borders back first. The names must pair."""
+    weight = name.removesuffix("bias") + "weight"
+    cone = flow.cone([result], lambda node: node.operator in _FOLDING)
+    layers = (flow.makers[it] for it in cone if flow.operator_of(it) == "ConvTranspose")
+    return any(layer.input(1) == weight and not layer.input(2) for layer in layers)
 
 
 def _weights(flow: Flow, operands: Collection[str]) -> set[str]:
