@@ -115,7 +115,7 @@ def test_both_kinds_of_module_on_32_bit_arm(tmp_path):
     (tmp_path / "main.c").write_text(PROGRAM % body)
     sources = ["main.c", *tmp_path.glob("*/src/*.c")]
     compiler = ["arm-linux-gnueabihf-gcc", "-O2", "-static", *STRICT]
-    subprocess.run([*compiler, *sources], cwd=tmp_path, check=True)
+    subprocess.run([*compiler, *sources, "-lm"], cwd=tmp_path, check=True)
 
     given = b"".join(array.tobytes() for three in arrays.values() for array in three)
     output = subprocess.check_output(["qemu-arm", tmp_path / "a.out"], input=given)
