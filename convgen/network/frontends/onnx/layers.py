@@ -112,6 +112,8 @@ def _is_bias(flow: Flow, result: str, operand: str) -> bool:
 
 def _is_bias_after_folding(flow: Flow, result: str, name: str) -> bool:
     """A transposed layer with a padding mode adds its borders back first. The names must pair."""
+    if not name.endswith("bias"):
+        return False
     weight = name.removesuffix("bias") + "weight"
     cone = flow.cone([result], lambda node: node.operator in _FOLDING)
     layers = (flow.makers[it] for it in cone if flow.operator_of(it) == "ConvTranspose")
