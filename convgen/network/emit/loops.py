@@ -53,6 +53,11 @@ class Kernel(NamedTuple):
     is_ragged: bool
     interleaves: bool
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether its strips can have several vectors side by side."""
+        return not self.is_flat and all(array.step in (0, 1) for array in self.arrays)
+
 
 @dataclass
 class LoopTables:

@@ -18,14 +18,14 @@ from convgen.network.passes.memory import lined
 
 _WORD = ITEM_BYTES["float32"]
 
-#: Every instruction set's panel divides this many columns.
-_COLUMNS = 64
+#: `STRIP` of `matmul.h`.
+_STRIP = 64
 
-#: A block's most rows and columns, and the most words of one packed operand.
-_MOST_ROWS, _MOST_COLUMNS, _MOST_WORDS = 408, 512, 2**16
+#: A block's most rows and columns. The larger it is, the less is packed for each multiplication.
+_MOST_ROWS, _MOST_COLUMNS = 408, 1024
 
-#: A weight gradient's block stays in the cache while its operands pass by, so it is smaller.
-_GRADIENT_ROWS = 192
+#: The most words of a packed weight that one block reads. They stay in the cache for the next.
+_MOST_WORDS = 2**16
 
 #: The terms that are summed in registers, where the result can hold a running sum.
 _LONG_DEPTH, _SHORT_DEPTH = 512, 128
@@ -98,8 +98,9 @@ def blocked(product: MatMul) -> Blocked:
     is_narrow, result_narrow = (tensor.dtype == "bfloat16" for tensor in (left, result))
     most_depth = _SHORT_DEPTH * (1 + is_narrow) if is_gradient else _LONG_DEPTH
     depth_block = _even(depth, depth if result_narrow else most_depth, 2)
-    most_rows = _even(rows, _GRADIENT_ROWS if is_gradient else _MOST_ROWS, 24)
-    most_columns = _even(columns, min(_MOST_COLUMNS, _MOST_WORDS // depth_block), _COLUMNS)
+    most_rows = _even(rows, _MOST_ROWS, 24)
+    widest = _MOST_WORDS // depth_block if product.is_packed else _MOST_COLUMNS
+    most_columns = _even(columns, min(widest, _MOST_COLUMNS), _STRIP)
     splits = 1
     if product.sums_samples:
         blocks = -(-rows * columns // _TASK_ELEMENTS)
@@ -109,7 +110,7 @@ def blocked(product: MatMul) -> Blocked:
         -(-size // LANES) * LANES + LANES for size in (most_rows, depth_block)
     )
     left_bytes = padded_rows * padded_depth * _WORD if is_narrow or is_gradient else 0
-    right_bytes = 0 if product.is_packed else depth_block * most_columns * _WORD
+    right_bytes = 0 if product.is_packed else depth_block * _STRIP * _WORD
     return Blocked(
         product.stack,
         rows,

@@ -122,6 +122,7 @@ class Tables:
         )
         return braces(
             *(group.tiles, group.runs, group.is_stacked, group.slabs, batched, slots, layout.size),
+            sum(step.multiplications for step in group.steps if isinstance(step, MatMul)) or 1,
             braces(self.span(group.steps, places).first, len(group.originals)),
             *(len(group.arrays), len(joins)),
             "(const tiled_array[])" + braces(*arrays),
