@@ -258,10 +258,10 @@ INLINE vec next_vector(const real **from, int64_t step)
  * cache in turn, but fetch many lines at once. */
 INLINE void will_write(const void *line) { __builtin_prefetch(line, 1, 3); }
 
-/* Stores one of several vectors that lie far apart, and returns where the next belongs. */
-INLINE real *store_next(real *to, int64_t step, vec value)
+/* Stores one of several vectors that lie far apart, and returns where the next belongs. A later store goes `ahead` of this one. */
+INLINE real *store_next(real *to, int64_t step, int64_t ahead, vec value)
 {
-    will_write(to);
+    will_write(to + ahead);
     store(to, value);
     to += step;
     __asm__("" : "+r"(to));
