@@ -10,6 +10,7 @@ from torch import nn
 
 from convgen.compiler.toolchain import host
 from convgen.network import stages
+from convgen.network.emit.convolutions import kept_packed
 from convgen.network.ir.groups import FusionGroup
 
 BATCH = 4
@@ -48,6 +49,27 @@ def test_slabs_of_depthwise_layers(small_tiles, tmp_path):
     groups = [step for part in schedule.values() for step in part if isinstance(step, FusionGroup)]
     assert sum(group.slabs > 2 for group in groups) >= 2 * len(geometries) - 2
     assert any(join.shares > 1 for group in groups for join in group.joins)
+
+
+def test_a_weight_that_tiles_keep_packed_is_never_stale(small_tiles, tmp_path):
+    """The direct kernel packs over Winograd's weight in a tile that the guard refuses."""
+    torch.manual_seed(0)
+    layer = nn.Sequential(nn.LeakyReLU(), nn.Conv2d(48, 48, 3, padding=1), nn.LeakyReLU(0.9))
+    Network, network, (x,) = built([layer], [torch.randn(8, 48, 24, 24)], tmp_path)
+    schedule = stages.scheduled(program(tmp_path / "net.onnx").graphs["training"])
+    (group,) = [step for step in schedule["compute"] if isinstance(step, FusionGroup)]
+    assert group.tiles == len(x)
+    assert kept_packed(group)
+    assert any("Kernel: winograd," in path.read_text() for path in tmp_path.rglob("*data*.c"))
+    x[[1, 2, 6]] *= 1e20
+    for net in (Network(1), Network(2)):
+        for _ in range(2):
+            with torch.no_grad():
+                layer[1].weight.neg_()
+                net.parameters["0.1.weight"][...] = layer[1].weight
+                (expected,) = network(x)
+            errors = np.abs(net.forward(x.numpy()) - expected.numpy()).max((1, 2, 3))
+            assert (errors <= 2e-5 * expected.abs().amax((1, 2, 3)).numpy()).all()
 
 
 def test_parameters_that_are_no_shared_weight(small_tiles, tmp_path):

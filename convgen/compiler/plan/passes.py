@@ -123,7 +123,8 @@ class Pass:
     """One function to make. `biased`, `accumulates` and `most_threads` say what calls may ask for.
 
     With `wide_weight`, a CPU pass in a half type has its weight and bias, or their gradients, in
-    float32. A kernel may still round the weight to the half type before it multiplies.
+    float32. A kernel may still round the weight to the half type before it multiplies. One that
+    `stays_packed` is planned for calls that share their packed weight, as `pass_call` allows.
     """
 
     symbol: str
@@ -133,6 +134,7 @@ class Pass:
     accumulates: bool = False
     most_threads: float = math.inf
     wide_weight: bool = False
+    stays_packed: bool = False
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,11 @@ def keys_of(convolution: Convolution) -> list[Key]:
     return [(replace(form, batch=batch), x.dtype) for batch in batches]
 
 
+def kept_packed(group: FusionGroup) -> list[Convolution]:
+    """The steps whose weight a thread packs for its first tile, and keeps for the others."""
+    return [it for it in group.steps if isinstance(it, Convolution) and it.form.result != "w"]
+
+
 def passes(steps: Sequence[Fused | FusionGroup], spec: Spec, threads: int) -> dict[Key, Pass]:
     """One pass for each distinct key. All get the same rank, so that they share their code."""
     users: dict[Key, list[Convolution]] = {}
@@ -31,6 +36,7 @@ def passes(steps: Sequence[Fused | FusionGroup], spec: Spec, threads: int) -> di
         if isinstance(step, Convolution):
             for key in keys_of(step):
                 users.setdefault(key, []).append(step)
+    tiled = {it for group in steps if isinstance(group, FusionGroup) for it in kept_packed(group)}
     dims = max((len(form.axes) for form, _ in users), default=0)
     return {
         (form, dtype): Pass(
@@ -45,6 +51,7 @@ def passes(steps: Sequence[Fused | FusionGroup], spec: Spec, threads: int) -> di
             accumulates=form.result == "w",
             most_threads=threads,
             wide_weight=dtype != "float32",
+            stays_packed=not tiled.isdisjoint(own),
         )
         for number, ((form, dtype), own) in enumerate(users.items())
     }

@@ -19,7 +19,8 @@ from convgen.network.passes.blocks import blocks
 class Slots(NamedTuple):
     """A fusion group's room for each thread. A slot holds a tile's tensors, and then scratch.
 
-    Where all threads work on one tile, its scratch runs on over the other slots.
+    Steps share that, but for those that keep a packed weight there. Where all threads work on one
+    tile nothing is kept, and a step's scratch runs on over the other slots.
     """
 
     threads: int
@@ -53,11 +54,13 @@ class Scratch:
     def _group_bytes(self, group: FusionGroup, threads: int) -> int:
         self.reserve(group.steps, threads)
         own = memory.plan(group.steps, {})
-        alone, together = (
-            own.size + memory.lined(max(self._bytes(step, count) for step in group.steps))
-            for count in (1, threads)
-        )
-        shared = {self.tensors[step]: own.size for step in group.steps if step in self.tensors}
+        kept = convolutions.kept_packed(group)
+        starts = {step: own.size for step in group.steps if step not in kept}
+        alone = own.size + memory.lined(max((self._bytes(step, 1) for step in starts), default=0))
+        for step in kept:
+            starts[step], alone = alone, alone + memory.lined(self._bytes(step, 1))
+        together = max(at + memory.lined(self._bytes(it, threads)) for it, at in starts.items())
+        shared = {self.tensors[step]: at for step, at in starts.items() if step in self.tensors}
         layout = memory.Layout({**own.offsets, **shared}, alone)
         slots = self.slots[group] = Slots(min(group.runs, threads), layout)
         return max(slots.threads * alone, together)

@@ -58,6 +58,10 @@ class Tables:
     def max_arrays(self) -> int:
         return max((row.arrays for row in self.steps.rows), default=1)
 
+    @property
+    def max_tile_steps(self) -> int:
+        return max((len(group.steps) for group in self.scratch.slots), default=1)
+
     def span(self, steps: Sequence[Fused | FusionGroup], places: Mapping[Tensor, Place]) -> Span:
         """Enter a list of steps. `places` has their tensors that have no home."""
 

@@ -23,15 +23,15 @@ from convgen.network.passes.halos import Halo
 #: The elements of a tile's largest tensor that are aimed for. A few such fit one core's cache.
 _TILE = 2**15
 
-#: What a tile has at least: positions for a convolution, which packs its weight for each, and rows
-#: for a matrix product, whose weight passes through the cache for each.
+#: What a tile has at least, since the weight passes through the cache for each: positions for a
+#: convolution, and rows for a matrix product.
 _LEAST_POSITIONS, _LEAST_ROWS = 384, 48
 
 #: Each run has its own weight gradient. It takes this many elements of x and g to pay for each of
 #: that one's.
 _LEAST_PER_WEIGHT = 3
 
-#: It takes this many for each weight that a convolution's tile packs or transforms.
+#: It takes this many for each weight of a convolution, which each thread packs or transforms.
 _LEAST_PER_PACKED = 8
 
 #: A slab has this many rows of its own for each row of its halo.

@@ -129,6 +129,7 @@ typedef struct caller {
     void *context;
     void (*run_team)(void *context, int members, void (*member)(void *job, int index), void *job);
     void *saved_plan;
+    const void **packed; /* as in `pass_call` */
     int64_t tick; /* when should_stop was last due; 0 at first */
     int stopped;
 } caller;
@@ -2081,7 +2082,8 @@ typedef void task(job *j, int64_t index);
 
 /* How a kernel carries its plan out. */
 typedef struct executor {
-    void (*prepare)(const job *j); /* makes what all tasks share, if anything */
+    /* These make what all tasks share, if anything: from a data pass's weight alone, and from the other operands. */
+    void (*pack)(const job *j), (*prepare)(const job *j);
     /* For fetching ahead: the windows that a box reads and writes, and a data pass's channels. */
     void (*find_windows)(const job *j, const box *b, window *source, window *result);
     void (*find_channels)(const job *j, const box *b, struct range *source, struct range *result);
@@ -2406,7 +2408,7 @@ static void prepare_dense(const job *j)
 }
 
 static const executor dense_executor = {
-    .prepare = prepare_dense,
+    .pack = prepare_dense,
     .find_windows = find_box_windows,
     .find_channels = find_panel_channels,
     .run = run_dense,
@@ -2447,9 +2449,14 @@ typedef struct step {
     const executor *executor;
 } step;
 
+/* Whether the workspace still has the weight as this step packed it in an earlier call. */
+INLINE int is_packed(const job *j) { return j->caller->packed && *j->caller->packed == j->schedule; }
+
 INLINE void take_step(job *j, const step *s)
 {
     j->schedule = s->schedule, j->layout = s->layout, j->executor = s->executor;
+    if (j->caller->packed && !is_packed(j))
+        *j->caller->packed = NULL; /* this step will overwrite another's */
     j->scratch = j->shared + s->schedule->each.shared;
 }
 
@@ -2485,6 +2492,10 @@ static void run_box(job *j, int64_t index)
 
 ROUTINE void run_boxes(const job *j)
 {
+    if (j->executor->pack && !is_packed(j))
+        j->executor->pack(j);
+    if (j->caller->packed)
+        *j->caller->packed = j->schedule;
     if (j->executor->prepare)
         j->executor->prepare(j);
     run_tasks(j, run_box, j->schedule->tasks);
@@ -2525,7 +2536,8 @@ typedef struct constant_plan {
 ROUTINE int run_plan(const constant_plan *plans, size_t count, const pass_call *call)
 {
     const form_arrays arrays = {call->x, call->w, call->g, call->bias};
-    caller c = {.threads = call->threads, .should_stop = call->should_stop, .context = call->context, .run_team = call->run_team};
+    caller c = {.threads = call->threads, .should_stop = call->should_stop, .context = call->context, .run_team = call->run_team,
+        .packed = call->packed};
     count_threads(&c);
     for (; count > 1 && plans->threads < c.threads; count--)
         plans++;
@@ -2535,7 +2547,7 @@ ROUTINE int run_plan(const constant_plan *plans, size_t count, const pass_call *
 
 static const schedule schedule_1 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28, 1, 8},
     .forced = 1, .each = {.cost = 3714322.6837115646, .fill = 0.8467494419642857, .prepare = 105984.0, .scratch = 3200,
-    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 32, .lines = 24608, .unfetched = 917504,
+    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 32, .lines = 24608, .unfetched = 114688,
     .threads = 2, .most_threads = 2382};
 static const dense_layout dense_layout_1 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
     .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
@@ -2554,7 +2566,7 @@ static const pass pass_1 = {.layer = {.axes = {{.x_size = 8, .g_size = 8, .taps 
     .weights = 36864, .adjoint = 1}, .steps = 1};
 static const schedule schedule_2 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 28, 1, 8},
     .forced = 1, .each = {.cost = 1870046.3533170067, .fill = 0.4444056919642857, .prepare = 105984.0, .scratch = 1632,
-    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 64, .lines = 24608, .unfetched = 917504,
+    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 64, .lines = 24608, .unfetched = 114688,
     .threads = 4, .most_threads = 2382};
 static const dense_layout dense_layout_2 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 38400, .pieces = 1,
     .piece_pitch = 38400}, {.count = 16, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 38400}, {.count = 30, .step = 1,
@@ -2566,7 +2578,7 @@ static const dense_layout dense_layout_2 = {.source = {.axes = {{.count = 1, .st
     .panel_size = 9216, .runs_at = 1568, .size = 1632};
 static const schedule schedule_3 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 14, 1, 4},
     .forced = 1, .each = {.cost = 479133.8426272109, .fill = 0.23346819196428573, .prepare = 105984.0, .scratch = 848,
-    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 256, .lines = 24608, .unfetched = 917504,
+    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 256, .lines = 24608, .unfetched = 114688,
     .threads = 16, .most_threads = 2382};
 static const dense_layout dense_layout_3 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 20480, .pieces = 1,
     .piece_pitch = 20480}, {.count = 16, .step = 1, .pitch = 1280, .pieces = 1, .piece_pitch = 20480}, {.count = 16, .step = 1,
@@ -2578,7 +2590,7 @@ static const dense_layout dense_layout_3 = {.source = {.axes = {{.count = 1, .st
     .panel_size = 9216, .runs_at = 784, .size = 848};
 static const schedule schedule_4 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 14, 1, 2},
     .forced = 1, .each = {.cost = 244404.92131360545, .fill = 0.23346819196428573, .prepare = 105984.0, .scratch = 848,
-    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 512, .lines = 24608, .unfetched = 917504,
+    .shared = 36880, .tile_widths = 4}, .cost = 119056509.87877007, .tasks = 512, .lines = 24608, .unfetched = 114688,
     .threads = 64, .most_threads = 2382};
 static const dense_layout dense_layout_4 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 20480, .pieces = 1,
     .piece_pitch = 20480}, {.count = 16, .step = 1, .pitch = 1280, .pieces = 1, .piece_pitch = 20480}, {.count = 16, .step = 1,
@@ -2590,7 +2602,7 @@ static const dense_layout dense_layout_4 = {.source = {.axes = {{.count = 1, .st
     .panel_size = 9216, .runs_at = 784, .size = 848};
 static const schedule schedule_5 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28, 1, 8},
     .forced = 1, .each = {.cost = 3830790.6837115646, .fill = 0.8467494419642857, .prepare = 105984.0, .scratch = 15760,
-    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 32, .lines = 24608, .unfetched = 917504,
+    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 32, .lines = 24608, .unfetched = 114688,
     .threads = 2, .most_threads = 2456};
 static const dense_layout dense_layout_5 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
     .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
@@ -2609,7 +2621,7 @@ static const pass pass_2 = {.layer = {.axes = {{.x_size = 8, .g_size = 8, .taps 
     .weights = 36864, .adjoint = 1, .accumulate = 1}, .adds = 1, .steps = 1};
 static const schedule schedule_6 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 28, 28, 1, 4},
     .forced = 1, .each = {.cost = 1926960.3418557823, .fill = 0.8467494419642857, .prepare = 105984.0, .scratch = 15760,
-    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 64, .lines = 24608, .unfetched = 917504,
+    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 64, .lines = 24608, .unfetched = 114688,
     .threads = 4, .most_threads = 2456};
 static const dense_layout dense_layout_6 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 72000, .pieces = 1,
     .piece_pitch = 72000}, {.count = 30, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 72000}, {.count = 30, .step = 1,
@@ -2621,7 +2633,7 @@ static const dense_layout dense_layout_6 = {.source = {.axes = {{.count = 1, .st
     .high_at = 12560, .weights_at = 12560, .rows_at = 12560, .runs_at = 15696, .size = 15760};
 static const schedule schedule_7 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 28, 1, 2},
     .forced = 1, .each = {.cost = 492227.0883292517, .fill = 0.4444056919642857, .prepare = 105984.0, .scratch = 7920,
-    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 256, .lines = 24608, .unfetched = 917504,
+    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 256, .lines = 24608, .unfetched = 114688,
     .threads = 16, .most_threads = 2456};
 static const dense_layout dense_layout_7 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 38400, .pieces = 1,
     .piece_pitch = 38400}, {.count = 16, .step = 1, .pitch = 2400, .pieces = 1, .piece_pitch = 38400}, {.count = 30, .step = 1,
@@ -2633,7 +2645,7 @@ static const dense_layout dense_layout_7 = {.source = {.axes = {{.count = 1, .st
     .high_at = 6288, .weights_at = 6288, .rows_at = 6288, .runs_at = 7856, .size = 7920};
 static const schedule schedule_8 = {.dims = 5, .positional = 3, .size = {8, 56, 56, 1, 8}, .box = {1, 14, 14, 1, 2},
     .forced = 1, .each = {.cost = 250274.92131360545, .fill = 0.23346819196428573, .prepare = 105984.0, .scratch = 4000,
-    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 512, .lines = 24608, .unfetched = 917504,
+    .shared = 36880, .tile_widths = 4}, .cost = 122783485.87877007, .tasks = 512, .lines = 24608, .unfetched = 114688,
     .threads = 64, .most_threads = 2456};
 static const dense_layout dense_layout_8 = {.source = {.axes = {{.count = 1, .step = 1, .pitch = 20480, .pieces = 1,
     .piece_pitch = 20480}, {.count = 16, .step = 1, .pitch = 1280, .pieces = 1, .piece_pitch = 20480}, {.count = 16, .step = 1,

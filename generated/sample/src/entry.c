@@ -38,7 +38,7 @@ int sample_run(int pass, const void *first, const void *second, const void *bias
     }
     /* OpenMP aborts if it cannot start its threads. */
     const pass_call call = {arrays[X], arrays[W], arrays[G], arrays[BIAS], workspace, accumulate, threads < 1024 ? threads : 1024,
-        should_stop, NULL, NULL};
+        should_stop, NULL, NULL, NULL};
     return workspace ? p->run(&call) : SAMPLE_BAD_POINTER;
 }
 

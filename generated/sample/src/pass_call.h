@@ -14,6 +14,9 @@ typedef struct pass_call {
     int (*should_stop)(void *context);
     void *context;
     void (*run_team)(void *context, int members, void (*member)(void *job, int index), void *job);
+    /* Or NULL. Calls that have one weight and one workspace, which nothing else writes, pack that weight once if they
+     * share this note. It starts as NULL. */
+    const void **packed;
 } pass_call;
 
 /* Declarations end. */

@@ -108,7 +108,8 @@ def _numbers(question: Question) -> list[object]:
     form = question.owner.form
     sizes = [form.batch, form.groups, form.x_channels, form.g_channels]
     flags = [form.x_last, form.w_last, form.g_last, form.transposed]
-    numbers = [*sizes, *flags, *question[1:], *(n for axis in form.axes for n in astuple(axis))]
+    flags += [question.accumulates, question.owner.stays_packed, question.paired]
+    numbers = [*sizes, *flags, question.threads, *(n for axis in form.axes for n in astuple(axis))]
     return [form.result, form.padding_mode, form.algorithm, *map(int, numbers)]
 
 
