@@ -13,7 +13,7 @@ import torch
 from convgen.bench.networks import MODELS
 from convgen.bench.results import Figure, Settings
 from convgen.bench.routes import Built, InPyTorch, Workload
-from convgen.bench.timing import race
+from convgen.bench.timing import Timed, race
 from convgen.runtime.arrays import dtype_named
 
 HEADING = (
@@ -27,7 +27,10 @@ _TOLERANCE = 0.05
 
 @dataclass(frozen=True)
 class Row:
-    """One model by one route, in that route's faster order. `ratio` is over eager PyTorch."""
+    """One model by one route, in that route's faster order. `ratio` is over eager PyTorch.
+
+    A module that ran fewer samples than it was built for took that `share` of a whole batch's time.
+    """
 
     model: str
     route: str
@@ -39,6 +42,7 @@ class Row:
     start_seconds: float
     error: float
     agrees: bool
+    share: float | None = None
 
     def __str__(self) -> str:
         return (
@@ -62,15 +66,19 @@ def measure(
     orders: Sequence[str],
     settings: Settings,
     batch_size: int | None,
+    samples: int | None = None,
 ) -> list[Row]:
     """Check each route's gradients, and time all of them in turns. PyTorch's row comes first."""
     torch.set_num_threads(settings.threads)
     torch.compiler.reset()  # or the models together would reach its limit of compilations
-    work = Workload.of(MODELS[name], batch_size, settings.dtype)
+    whole = Workload.of(MODELS[name], batch_size, settings.dtype)
+    work = whole.first(samples)
     # Compiling takes long, so each compiler gets one order: Inductor the one that it prefers.
     tried = {"inductor": orders[-1:], "backend": orders[:1], "module": orders[:1]}
     sides: list[Built | InPyTorch] = [
-        Built(work, settings) if route == "module" else InPyTorch(work, route, order, settings)
+        Built(whole, settings, samples)
+        if route == "module"
+        else InPyTorch(work, route, order, settings)
         for route in ("pytorch", *routes)
         for order in tried.get(route, orders)
         # Neither of those can differentiate twice.
@@ -79,7 +87,10 @@ def measure(
     full = replace(settings, dtype=str(work.batch.dtype).removeprefix("torch."))
     exact = InPyTorch(work, "pytorch", orders[0], full).gradients()
     errors = {side: _error(side.gradients(), exact) for side in sides}
-    times = dict(zip(sides, race(sides, settings.seconds, settings.statistic), strict=True))
+    whole_steps = {side: side.step for side in sides if samples and isinstance(side, Built)}
+    calls: list[Timed] = [*sides, *whole_steps.values()]
+    times = dict(zip(calls, race(calls, settings.seconds, settings.statistic), strict=True))
+    shares: dict[Timed, float] = {it: times[it] / times[step] for it, step in whole_steps.items()}
     best = [
         min((side for side in sides if side.route == route), key=times.__getitem__)
         for route in dict.fromkeys(side.route for side in sides)
@@ -99,6 +110,7 @@ def measure(
                 start_seconds=side.start_seconds,
                 error=errors[side],
                 agrees=errors[side] <= _TOLERANCE + 2 * errors[eager],
+                share=shares.get(side),
             )
         )
     return rows
@@ -114,6 +126,9 @@ def summarise(rows: Sequence[Row]) -> Iterator[Figure]:
         yield Figure(f"{route}, mean", statistics.geometric_mean(row.ratio for row in own))
         yield Figure(f"{route}, worst", worst.ratio, note=worst.model)
         yield Figure(f"{route}, peak memory", statistics.geometric_mean(peaks), " of PyTorch's")
+    for row in rows:
+        if row.share:
+            yield Figure(f"{row.model}, module's time", row.share, " of the whole batch's")
 
 
 def _error(gradients: Mapping[str, Any], exact: Mapping[str, Any]) -> float:

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,10 @@ class Workload:
         batch = torch.randn(batch_size or model.input[0], *model.input[1:], dtype=stored)
         with torch.no_grad():
             return Workload(model, network, batch, torch.randn_like(network(batch)))
+
+    def first(self, samples: int | None) -> Workload:
+        """The same with only so many samples of the batch."""
+        return replace(self, batch=self.batch[:samples], grad_output=self.grad_output[:samples])
 
 
 class InPyTorch:
@@ -114,12 +118,16 @@ def _mark() -> None:
 
 
 class Built:
-    """The module that `convgen build --model` makes of the network's ONNX export."""
+    """The module that `convgen build --model` makes of the network's ONNX export.
+
+    It is built for all of the batch, and called with its first `samples`.
+    """
 
     route, order = "module", "first"
 
-    def __init__(self, work: Workload, settings: Settings) -> None:
+    def __init__(self, work: Workload, settings: Settings, samples: int | None = None) -> None:
         self._batch, self._grad_output = work.batch.numpy(), work.grad_output.numpy()
+        self._samples = samples
         with tempfile.TemporaryDirectory(prefix="convgen-bench-") as out:
             folder, threads = Path(out, "net"), str(settings.threads)
             self.start_seconds = build_module(work, settings, folder, "--threads", threads)
@@ -127,8 +135,12 @@ class Built:
         self()
 
     def __call__(self) -> None:
-        self._net.forward(self._batch)
-        self._net.backward(self._grad_output)
+        self.step(self._samples)
+
+    def step(self, samples: int | None = None) -> None:
+        """A forward and a backward pass, by default of the whole batch."""
+        self._net.forward(self._batch[:samples])
+        self._net.backward(self._grad_output[:samples])
 
     def gradients(self) -> dict[str, Any]:
         """The last backward pass's, by the parameters' names."""

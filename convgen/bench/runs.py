@@ -104,6 +104,7 @@ def run_models(
     orders: Sequence[str],
     settings: Settings,
     batch: int | None,
+    samples: int | None,
 ) -> Findings:
     """Race each model's forward and backward pass by each of `routes` against PyTorch's."""
     from convgen.bench import cpu, models
@@ -111,6 +112,8 @@ def run_models(
 
     names = _select_models(MODELS, names)
     for name in names:
+        if (samples or 0) > (most := batch or MODELS[name].input[0]):
+            raise ValueError(f"--samples is {samples}, but {name} has a batch of {most}")
         if batch and batch > MODELS[name].input[0]:
             size = batch * models.bytes_per_sample(name, settings.dtype)
             require_memory(f"{name} with a batch of {batch}", size)
@@ -124,7 +127,7 @@ def run_models(
     console.print(models.HEADING, style="bold", soft_wrap=True)
     rows = []
     for name in names:
-        for row in models.measure(name, routes, orders, settings, batch):
+        for row in models.measure(name, routes, orders, settings, batch, samples):
             rows.append(row)
             console.print(Text(str(row), "" if row.agrees else "red"), soft_wrap=True)
     return Findings(

@@ -70,6 +70,10 @@ def bench(
         int | None,
         _option(_WHAT, "With --models, model a module's step on so many.", least=2, most=1024),
     ] = None,
+    samples: Annotated[
+        int | None,
+        _option(_WHAT, "With --models, run only so many of the batch that is built for.", least=1),
+    ] = None,
     torch_compile: Annotated[
         bool, _option(_WHAT, "With --models, time Inductor too, which compiles for minutes.")
     ] = True,
@@ -139,8 +143,9 @@ def bench(
     }
     for name, value in not_with_jax.items():
         _at_most_one({"--jax": jax, name: value})
-    if route and (jax or not models):
-        raise typer.BadParameter("--route needs --models, without --jax")
+    _at_most_one({"--cores": cores, "--samples": samples})
+    if (route or samples) and (jax or not models):
+        raise typer.BadParameter("--route and --samples need --models, without --jax")
     if cores and (jax or route or not models or dtype not in ("float32", "bfloat16")):
         raise typer.BadParameter(
             "--cores needs --models in float32 or bfloat16, without --jax or --route"
@@ -182,7 +187,8 @@ def bench(
         elif cores:
             findings = runs.run_cores(console, _split(layer), cores, settings, batch)
         elif models:
-            findings = runs.run_models(console, _split(layer), routes, orders, settings, batch)
+            names = _split(layer)
+            findings = runs.run_models(console, names, routes, orders, settings, batch, samples)
         else:
             chosen = _layers(file or layers, random, seed, _split(layer), _split(family))
             chosen = [each.with_batch(batch) if batch else each for each in chosen]

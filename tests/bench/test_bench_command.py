@@ -123,7 +123,7 @@ def test_a_chart_replaces_only_a_chart(bench, file, tmp_path, suffix):
         (["--family=thick"], "'thick'"),
         (["--models", "--layer=alexnet"], "'alexnet'"),
         (["--models", "--route=tvm"], "choose from inductor"),
-        (["--route=module"], "needs --models"),
+        (["--route=module"], "need --models"),
         (["--isa=mmx"], "'mmx'"),
         (["--random=0"], "--random"),
         (["--threads=5000"], "threads"),
@@ -199,6 +199,17 @@ def test_a_model_is_checked_and_raced_by_each_route(bench, monkeypatch):
     for row, mean in zip(ours, found["summary"][::3], strict=True):
         assert row["error"] < 1e-5 and row["ratio"] == eager["seconds"] / row["seconds"]
         assert mean["value"] == pytest.approx(row["ratio"])
+
+
+def test_a_module_is_raced_on_part_of_its_batch(bench, monkeypatch):
+    tiny = networks.Model(lambda: torch.nn.Linear(6, 4), (8, 6))
+    monkeypatch.setitem(networks.MODELS, "tiny", tiny)
+    flags = "--models", "--layer=tiny", "--route=module", "--order=first"
+    found = findings(bench(*flags, "--samples=3", "--json"))
+    eager, module = found["results"]
+    assert eager["saved_bytes"] == 3 * 4 * 4 and eager["share"] is None
+    assert module["error"] < 1e-5 and module["share"] == found["summary"][-1]["value"]
+    assert "has a batch of 8" in bench(*flags, "--samples=9").stderr
 
 
 @pytest.mark.slow
