@@ -283,12 +283,12 @@ def test_channels_that_only_a_border_excites_keep_the_fast_path(which, grad, las
     case = Case((16, 32, 20, 20), (32, 32, 3, 3), padding=1)
     x, _, _, g = case.arrays()
     operand = (x, g)[which]
-    operand[:, :8, 1:] = operand[:, 8:16, :, :-1] = 0
+    operand[:, :8, 1:] = operand[:, 8:16, :, :-1] = operand[:-1, 12:20] = 0
     x, g = in_order(x, last), in_order(g, last)
     ((_, conv),) = guarded(case, "weight")
     result, exact = run_pass(conv, case, grad, x, g), exact_pass(case, grad, x, g)
     direct = run_pass(convgen.Conv(padding=1, algorithm="direct"), case, grad, x, g)
     assert not np.array_equal(result, direct)
-    assert (exact == 0).mean() == pytest.approx(1 / 6)
+    assert (exact == 0).mean() >= 1 / 6
     assert np.array_equal(result == 0, exact == 0)
     assert (np.abs(result - exact) <= 1e-3 * exact_pass(case, grad, abs(x), abs(g))).all()

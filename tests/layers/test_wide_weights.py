@@ -19,7 +19,7 @@ class Call(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("x", "w", "g", "bias", "workspace")),
         *((name, ctypes.c_int) for name in ("accumulate", "threads")),
-        ("unused", ctypes.c_void_p * 3),
+        ("unused", ctypes.c_void_p * 4),
     )
 
 

@@ -25,7 +25,7 @@ def keys_of(convolution: Convolution) -> list[Key]:
 
 
 def kept_packed(group: FusionGroup) -> list[Convolution]:
-    """The steps whose weight a thread packs for its first tile, and keeps for the others."""
+    """The steps whose packed weight a thread keeps from one tile to the next."""
     return [it for it in group.steps if isinstance(it, Convolution) and it.form.result != "w"]
 
 
