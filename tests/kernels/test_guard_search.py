@@ -105,6 +105,11 @@ def test_a_quick_search(name):
     assert search(name, range(20)) > 0.2
 
 
+def test_clean_results_that_all_cancel():
+    """A filter of two values is large but for its end, which is all that the first results meet."""
+    assert search("long", [1178]) > 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_wide_search(name):
